@@ -1,0 +1,2 @@
+//! The multibinder command.
+fn main() {}

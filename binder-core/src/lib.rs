@@ -1,0 +1,1 @@
+//! The runtime, configuration and binder traits of multibinder.

@@ -1,0 +1,1 @@
+//! The Pulsar binder of multibinder.
