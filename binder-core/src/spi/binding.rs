@@ -1,0 +1,149 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+
+use super::Effect;
+use crate::{Error, Message, Result};
+
+/// One consumer attached to a destination. One task drives it, so no two of its methods run at once.
+///
+/// It never has more deliveries unsettled than its window, and asks the broker for no more than that either, since a
+/// lower priority is served only when the higher ones can take no more. (The exceptions: a broker where
+/// [`holding is free`](super::Capabilities::free_prefetch), and a producer's batch, which arrives whole.)
+///
+/// The runtime ends it by calling [`stop_intake`](Self::stop_intake), returning the deliveries that have not started,
+/// settling the others as they finish, and calling [`close`](Self::close). After any error it is dropped.
+#[async_trait]
+pub trait Binding: Send + 'static {
+    /// What became of `consumer-priority`, for this slot.
+    fn consumer_priority(&self) -> Effect;
+
+    /// What became of `queue-max-priority`.
+    fn queue_max_priority(&self) -> Effect;
+
+    /// Waits for deliveries, and appends all that are at hand, in the broker's order. It returns with none only to tell
+    /// the runtime that a [`Lease`] was revoked.
+    ///
+    /// It must be cancel safe: the runtime drops this future whenever it has something to settle. It is polled while the
+    /// window is full and after `stop_intake` too, so that it can report a lost connection.
+    async fn receive(&mut self, into: &mut Vec<Delivery>) -> Result<()>;
+
+    /// Settles deliveries by tag: each once, in any order. It hands them to the client without waiting for the broker,
+    /// and never delays one in the hope of more.
+    async fn settle(&mut self, settlements: &[(u64, Settlement)]) -> Result<()>;
+
+    /// Changes the window as `max-concurrency` adds and removes workers. Deliveries in hand stay valid.
+    async fn set_window(&mut self, window: usize) -> Result<()>;
+
+    /// Stops asking for messages, so that settling brings no new ones. Any that `receive` still yields are returned.
+    async fn stop_intake(&mut self) -> Result<()>;
+
+    /// Waits until the broker has the settlements, gives back whatever is unsettled, and detaches.
+    async fn close(self: Box<Self>) -> Result<()>;
+}
+
+/// Which of a binding's consumers to open.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Slot {
+    /// Under `distribution: spread`, the worker's place on the ladder: 0 is served first.
+    pub rank: Option<u32>,
+    /// The most deliveries that may be unsettled. At least 1.
+    pub window: usize,
+}
+
+impl Slot {
+    /// A slot with this rank and window.
+    pub fn new(rank: Option<u32>, window: usize) -> Self {
+        Self { rank, window }
+    }
+}
+
+/// How a delivery ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Settlement {
+    /// It is done with: never deliver it to this group again.
+    Ack,
+    /// It was not handled, so the group must get it again: at once if the broker allows, and at the latest when the
+    /// binding closes. The runtime returns deliveries only after `stop_intake`, or when their lease was revoked.
+    Return,
+}
+
+/// A message as a binding received it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Delivery {
+    /// The message.
+    pub message: Message,
+    /// The binding's name for this delivery, which comes back in its settlement.
+    pub tag: u64,
+    /// How many times the message has been delivered, this time included, where that is known.
+    pub count: Option<u32>,
+    /// Where the message sits on the broker.
+    pub position: Position,
+    /// Present if the broker can take the delivery away while the binding lives on.
+    pub lease: Option<Lease>,
+    /// Why the binder could not unpack the message, which it then leaves as it arrived. It is dead-lettered unhandled.
+    pub defect: Option<Error>,
+}
+
+impl Delivery {
+    /// A delivery about which nothing else is known yet.
+    pub fn new(message: Message, tag: u64) -> Self {
+        Self { message, tag, count: None, position: Position::default(), lease: None, defect: None }
+    }
+}
+
+/// Where a message sits on the broker. A binder fills in what its broker has.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Position {
+    /// The message's id. Without one, the partition and offset serve as the id.
+    pub id: Option<String>,
+    /// The partition.
+    pub partition: Option<u32>,
+    /// The offset within the partition.
+    pub offset: Option<i64>,
+    /// When it was sent, in milliseconds since 1970.
+    pub timestamp: Option<i64>,
+    /// How it was addressed, such as a routing key.
+    pub route: Option<Arc<str>>,
+}
+
+impl Position {
+    /// The id that handlers and logs show. It is empty if the broker gave nothing to make one from.
+    pub(crate) fn message_id(&self) -> String {
+        match (&self.id, self.partition, self.offset) {
+            (Some(id), ..) => id.clone(),
+            (None, Some(partition), Some(offset)) => format!("{partition}:{offset}"),
+            (None, None, Some(offset)) => offset.to_string(),
+            (None, _, None) => String::new(),
+        }
+    }
+}
+
+/// The right to handle a set of deliveries, such as those of one assignment of a partition.
+///
+/// Once it is revoked, the runtime returns the deliveries that have not started and tries no failed one again. Running
+/// handlers finish and are settled as usual.
+#[derive(Debug, Clone, Default)]
+pub struct Lease(Arc<AtomicBool>);
+
+impl Lease {
+    /// A lease that holds.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Ends the lease. Make [`Binding::receive`] return afterwards, so that the runtime notices.
+    pub fn revoke(&self) {
+        self.0.store(true, Ordering::Release);
+    }
+
+    /// Whether it has ended.
+    pub fn is_revoked(&self) -> bool {
+        self.0.load(Ordering::Acquire)
+    }
+}

@@ -1,0 +1,25 @@
+/// What a broker can do. The runtime and the conformance suite read this, and never ask which broker they have.
+///
+/// Start from `Capabilities::default()`, which claims nothing, and set what holds.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// Consumers of a higher priority are served first, and the others only while those are full.
+    pub consumer_priority: bool,
+    /// With `queue-max-priority`, waiting messages come out by their own priority.
+    pub message_priority: bool,
+    /// Set where holding more messages takes nothing from the group's other members, because each has partitions of its
+    /// own. It is then the default `prefetch`.
+    pub free_prefetch: Option<usize>,
+    /// A send that no group would hold is reported. Otherwise `on-unroutable` is warned about.
+    pub reports_unroutable: bool,
+    /// A new group can start with messages older than itself. Otherwise `start-from: earliest` is warned about.
+    pub keeps_history: bool,
+    /// A producer never accepts a message after refusing an earlier one that is in flight with it. Otherwise the runtime
+    /// keeps one send per key in flight, so that a retry cannot be overtaken.
+    pub ordered_sends: bool,
+    /// A replay reaches one group alone. Otherwise the runtime marks it, so that its other groups skip it.
+    pub replays_to_group: bool,
+    /// Messages live in this process and end with it.
+    pub in_process: bool,
+}

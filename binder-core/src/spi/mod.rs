@@ -1,0 +1,38 @@
+//! What a binder implements, and what it is given.
+//!
+//! **Binders move bytes and settle; the runtime decides.** Workers, key order, retry, the watchdog, dead-lettering,
+//! drain, reconnection, health and metrics are the runtime's, so a binder has none of them.
+//!
+//! A [`BinderFactory`] checks settings offline and connects a [`Binder`], which provisions destinations and opens
+//! [`Binding`]s, [`Producer`]s and [`DeadLetters`]. When one of these fails, the runtime drops it, backs off, and
+//! provisions and opens it again, on a new [`Binder`] if the old one reports [`Connection::Lost`].
+//!
+//! Any future here may be dropped before it ends, and any value may be dropped without being closed. Dropping must not
+//! block, and must give unsettled deliveries back to the broker.
+
+mod binder;
+mod binding;
+mod capabilities;
+mod io_thread;
+mod key_source;
+mod plan;
+mod producer;
+mod registry;
+mod spec;
+pub mod wire;
+
+pub use async_trait::async_trait;
+pub use binder::{Binder, BinderFactory, Connection, DeadLetters, Purpose, Schemas};
+pub use binding::{Binding, Delivery, Lease, Position, Settlement, Slot};
+pub use capabilities::Capabilities;
+pub use io_thread::IoThread;
+pub use key_source::KeySource;
+pub use plan::{Effect, Plan};
+pub use producer::{Outgoing, Producer, Receipt};
+pub use registry::Registry;
+pub use spec::{
+    Backoff, BatchSpec, BinderSpec, ConsumerSpec, Distribution, KeyOrder, OnUnroutable, Partitioner, ProducerSpec,
+    RequiredGroup, StartFrom, Tls,
+};
+
+pub use crate::config::{Interval, OneOrMany, Secret, Section};

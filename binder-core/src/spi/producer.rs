@@ -1,0 +1,121 @@
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::Position;
+use crate::{Error, ErrorKind, Message, Result};
+
+/// Sends to one destination, with many messages in flight. One task drives it.
+///
+/// It neither retries nor times out: the runtime does both, and bounds what is in flight.
+#[async_trait]
+pub trait Producer: Send + 'static {
+    /// Starts these sends in order, without waiting. Each [`Receipt`] is completed when the broker has answered.
+    fn send(&mut self, batch: Vec<(Outgoing, Receipt)>);
+
+    /// Waits until the producer cannot go on, and says why. The runtime then drops it, opens another, and sends again
+    /// whatever has no completed receipt. It must be cancel safe.
+    async fn failed(&mut self) -> Error;
+
+    /// Detaches. Sends still in flight have been given up on.
+    async fn close(self: Box<Self>);
+}
+
+/// A message on its way to the broker.
+#[derive(Debug, Clone)]
+pub struct Outgoing {
+    pub(crate) message: Message,
+    pub(crate) placement: Placement,
+    pub(crate) position: Option<Box<Position>>,
+}
+
+/// What decides a message's partition.
+#[derive(Debug, Clone)]
+pub(crate) enum Placement {
+    /// The broker's own hash of these bytes.
+    Key(bytes::Bytes),
+    /// This number, modulo the partition count: Spring's hash of a key, or a keyless message's turn.
+    Modulo(u32),
+}
+
+impl Outgoing {
+    /// The message, with the binding's `key` and `content-type` applied.
+    pub fn message(&self) -> &Message {
+        &self.message
+    }
+
+    /// For a dead letter or a replay, where the message was when it failed.
+    pub fn position(&self) -> Option<&Position> {
+        self.position.as_deref()
+    }
+
+    /// Which of `count` partitions the message goes to, by the binding's `partitioner`. `native_hash` is the hash that
+    /// the broker's Java client takes modulo the count. Keyless messages rotate one by one.
+    pub fn partition(&self, count: NonZeroU32, native_hash: fn(&[u8]) -> u32) -> u32 {
+        match &self.placement {
+            Placement::Key(key) => native_hash(key) % count,
+            Placement::Modulo(number) => *number % count,
+        }
+    }
+}
+
+/// The promise to report how one send ended, from any thread. Dropping it reports a lost connection.
+#[derive(Debug)]
+pub struct Receipt {
+    id: u64,
+    outcomes: Option<Arc<Outcomes>>,
+}
+
+impl Receipt {
+    pub(crate) fn new(id: u64, outcomes: Arc<Outcomes>) -> Self {
+        Self { id, outcomes: Some(outcomes) }
+    }
+
+    /// Reports that the broker holds the message, or why it does not.
+    ///
+    /// A retryable error makes the runtime send it again after a pause; use [`ErrorKind::Backpressure`] when the broker
+    /// is full. [`ErrorKind::Unroutable`] is subject to `on-unroutable`. Any other error fails this one send.
+    pub fn complete(mut self, outcome: Result<()>) {
+        if let Some(outcomes) = self.outcomes.take() {
+            outcomes.report(self.id, outcome);
+        }
+    }
+}
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        if let Some(outcomes) = self.outcomes.take() {
+            outcomes.report(self.id, Err(Error::new(ErrorKind::Connection, "the broker did not confirm the message")));
+        }
+    }
+}
+
+/// Where one producer's receipts report, so that the runtime wakes once for many.
+#[derive(Debug, Default)]
+pub(crate) struct Outcomes {
+    reported: Mutex<Vec<(u64, Result<()>)>>,
+    arrived: Notify,
+}
+
+impl Outcomes {
+    fn report(&self, id: u64, outcome: Result<()>) {
+        let mut reported = self.reported.lock();
+        reported.push((id, outcome));
+        if reported.len() == 1 {
+            drop(reported);
+            self.arrived.notify_one();
+        }
+    }
+
+    pub(crate) async fn arrived(&self) {
+        self.arrived.notified().await;
+    }
+
+    /// Moves what was reported into an empty vector.
+    pub(crate) fn take(&self, into: &mut Vec<(u64, Result<()>)>) {
+        std::mem::swap(&mut *self.reported.lock(), into);
+    }
+}

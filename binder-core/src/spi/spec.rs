@@ -1,0 +1,241 @@
+//! Settings after loading: layered, defaulted and checked. There is one model, whichever dialect a file is in.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{KeySource, Secret, Section};
+
+/// An entry of `binders`.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct BinderSpec {
+    /// The entry's name.
+    pub name: String,
+    /// Its `type`.
+    pub kind: String,
+    /// `username`.
+    pub username: Option<String>,
+    /// `password`.
+    pub password: Option<Secret>,
+    /// `tls`, if any key under it is set.
+    pub tls: Option<Tls>,
+    /// Every other key, which is the binder's to parse.
+    pub options: Section,
+    /// The whole entry, to ask what was set and to blame a key.
+    pub source: Section,
+}
+
+/// PEM files for TLS. A certificate and its key come together.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Tls {
+    /// The authorities to trust, in place of the system's.
+    pub ca: Option<PathBuf>,
+    /// The client's certificate chain.
+    pub cert: Option<PathBuf>,
+    /// The client's private key.
+    pub key: Option<PathBuf>,
+}
+
+/// A binding, as a consumer of one destination.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ConsumerSpec {
+    /// The binding's name.
+    pub name: String,
+    /// `destination`.
+    pub destination: String,
+    /// `group`. Without one the subscription is private and temporary, and has one [`Binding`](super::Binding).
+    pub group: Option<String>,
+    /// `partition-count`, for a destination that does not exist yet.
+    pub partition_count: Option<u32>,
+    /// `concurrency`: at least 1.
+    pub concurrency: usize,
+    /// `max-concurrency`, or else the concurrency.
+    pub max_concurrency: usize,
+    /// `distribution`. Without a group it is always `Shared`.
+    pub distribution: Distribution,
+    /// `prefetch`. Binders use [`Slot::window`](super::Slot::window), which follows from it.
+    pub prefetch: Option<usize>,
+    /// `consumer-priority`: higher wins. It is `None` when unset or -1, and without a group.
+    pub consumer_priority: Option<u8>,
+    /// `queue-max-priority`: at least 1. It is `None` when unset or -1.
+    pub queue_max_priority: Option<u8>,
+    /// `key-order`.
+    pub key_order: KeyOrder,
+    /// `max-attempts`: at least 1. `None` is unlimited.
+    pub max_attempts: Option<u32>,
+    /// `backoff`.
+    pub backoff: Backoff,
+    /// `max-deliveries`: at least 1. `None` is unlimited.
+    pub max_deliveries: Option<u32>,
+    /// `warn-after`. `None` is off.
+    pub warn_after: Option<Duration>,
+    /// `timeout`. `None` is off.
+    pub timeout: Option<Duration>,
+    /// `dead-letter.enabled`. Without a group it holds only if the destination is named.
+    pub dead_letter: bool,
+    /// `dead-letter.destination`. `None` is the name that Spring gives it on the broker.
+    pub dead_letter_destination: Option<String>,
+    /// `instance-index`.
+    pub instance_index: Option<u32>,
+    /// `instance-count`.
+    pub instance_count: Option<u32>,
+    /// `batch`.
+    pub batch: Option<BatchSpec>,
+    /// `drain-timeout`.
+    pub drain_timeout: Duration,
+    /// `auto-startup`.
+    pub auto_startup: bool,
+    /// `start-from`.
+    pub start_from: StartFrom,
+    /// The binding's `consumer` keys over the defaults, to ask what was set and to blame a key.
+    pub source: Section,
+    pub(crate) sections: BTreeMap<String, Section>,
+}
+
+impl ConsumerSpec {
+    /// The section of one type of binder, such as `consumer.rabbit`. It is empty if the binding has none.
+    pub fn section(&self, kind: &str) -> Section {
+        self.sections.get(kind).cloned().unwrap_or_else(|| self.source.child(kind))
+    }
+}
+
+/// A binding, as a producer.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ProducerSpec {
+    /// The binding's name.
+    pub name: String,
+    /// `destination`.
+    pub destination: String,
+    /// `partition-count`, for a destination that does not exist yet.
+    pub partition_count: Option<u32>,
+    /// `content-type`.
+    pub content_type: Option<String>,
+    /// `required-groups`.
+    pub required_groups: Vec<RequiredGroup>,
+    /// `key`: where a message without a key gets one.
+    pub key: Option<KeySource>,
+    /// `partition-key`: what picks the partition, if not the key.
+    pub partition_key: Option<KeySource>,
+    /// `partitioner`.
+    pub partitioner: Partitioner,
+    /// `send-timeout`.
+    pub send_timeout: Duration,
+    /// `max-in-flight`: at least 1.
+    pub max_in_flight: usize,
+    /// `on-unroutable`.
+    pub on_unroutable: OnUnroutable,
+    /// The binding's `producer` keys over the defaults, to ask what was set and to blame a key.
+    pub source: Section,
+    pub(crate) sections: BTreeMap<String, Section>,
+}
+
+impl ProducerSpec {
+    /// The section of one type of binder, such as `producer.rabbit`. It is empty if the binding has none.
+    pub fn section(&self, kind: &str) -> Section {
+        self.sections.get(kind).cloned().unwrap_or_else(|| self.source.child(kind))
+    }
+}
+
+/// A group that must exist before the first send. One that exists already is left as it is.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct RequiredGroup {
+    /// The group as a consumer of the producer's destination.
+    pub consumer: ConsumerSpec,
+    /// Whether the configuration has a consumer binding for the group. Otherwise `consumer` is made of the defaults.
+    pub has_binding: bool,
+}
+
+/// How a binding's workers attach to the broker.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Distribution {
+    /// The workers share one consumer.
+    #[default]
+    Shared,
+    /// Each worker is a consumer, ranked below the one before, so that jobs land evenly on servers.
+    Spread,
+}
+
+/// How far messages of one key are handled in order.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum KeyOrder {
+    /// Within this process.
+    #[default]
+    Instance,
+    /// Across all the servers of the group.
+    Group,
+    /// Within this process, for each whole partition. Where there are no partitions, as `instance`.
+    Partition,
+    /// Not at all.
+    None,
+}
+
+/// Where a new group starts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum StartFrom {
+    /// At the oldest message that the broker has.
+    Earliest,
+    /// At the next message to be sent.
+    Latest,
+}
+
+/// How a key becomes a partition.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Partitioner {
+    /// As the broker's Java client does it.
+    #[default]
+    Native,
+    /// As Spring Cloud Stream does it.
+    Spring,
+}
+
+/// What a send does when no group exists to hold it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum OnUnroutable {
+    /// It fails.
+    #[default]
+    Fail,
+    /// It succeeds, and is logged.
+    Warn,
+    /// It succeeds.
+    Ignore,
+}
+
+/// The pauses between attempts.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct Backoff {
+    /// The first pause.
+    pub initial: Duration,
+    /// The longest pause.
+    pub max: Duration,
+    /// What each pause is multiplied by: at least 1.
+    pub multiplier: f64,
+}
+
+/// How messages are gathered for a batch handler.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BatchSpec {
+    /// The most messages in a batch: at least 1.
+    pub size: usize,
+    /// How long the first message waits for the batch to fill.
+    pub wait: Duration,
+}
