@@ -1,1 +1,33 @@
-//! Test support.
+//! What the workspace's tests share. It depends on none of the product's crates, so all of them can use it.
+//!
+//! - [`Broker`], [`env`](fn@env) and [`tls_file`]: the shared brokers that `dev/test` starts. Tests run side by side on
+//!   them, so each uses [`fresh`] names, and none stops or starves one.
+//! - [`PrivateBroker`]: an instance of a test's own, to kill, restart or configure.
+//! - [`Proxy`]: a TCP proxy that cuts, stalls and refuses connections.
+//! - [`Admin`]: RabbitMQ's management API and Pulsar's admin API.
+//! - [`eventually`], [`eventually_some`] and [`within`]: waiting on a condition.
+//! - [`Logs`]: what the code under test logged.
+//!
+//! Everything here panics on failure, which fails the test.
+
+mod admin;
+mod broker;
+mod logs;
+mod private;
+mod proxy;
+mod wait;
+
+pub use admin::Admin;
+pub use broker::{Broker, env, tls_file};
+pub use logs::Logs;
+pub use private::{PrivateBroker, PrivateBrokerBuilder};
+pub use proxy::Proxy;
+pub use wait::{PATIENCE, eventually, eventually_some, within};
+
+/// A name that no other test or run has used, valid on every broker: `prefix-` and ten lower-case letters.
+pub fn fresh(prefix: &str) -> String {
+    // A generator of its own, so that a test that seeds the thread's one still gets new names.
+    let seed = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::time::SystemTime::now());
+    let mut random = fastrand::Rng::with_seed(seed);
+    format!("{prefix}-{}", std::iter::repeat_with(|| random.lowercase()).take(10).collect::<String>())
+}

@@ -1,0 +1,189 @@
+use std::collections::HashMap;
+use std::fs;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
+use std::process::{Command, Output};
+
+use tempfile::TempDir;
+
+use crate::{Admin, Broker, Proxy};
+
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../brokers/run");
+const PORTS_PER_INSTANCE: u16 = 20;
+
+/// How to start a [`PrivateBroker`].
+pub struct PrivateBrokerBuilder {
+    broker: Broker,
+    extra_config: String,
+    behind_proxy: bool,
+}
+
+impl PrivateBrokerBuilder {
+    /// Adds a line to `rabbitmq.conf`, `server.properties` or `standalone.conf`: `KEY=VALUE`.
+    pub fn config(mut self, line: &str) -> Self {
+        self.extra_config.extend([line, "\n"]);
+        self
+    }
+
+    /// Puts a [`Proxy`] before the plain listener, and has the broker advertise it, so that clients stay behind it.
+    pub fn behind_proxy(mut self) -> Self {
+        self.behind_proxy = true;
+        self
+    }
+
+    /// Starts it, and waits until it serves. That takes about ten seconds of a core, so share one where tests can.
+    pub async fn start(self) -> PrivateBroker {
+        let (first_port, reservation) = reserve_ports();
+        let dir = tempfile::Builder::new().prefix("multibinder-broker-").tempdir().unwrap();
+        let home = dir.path().join(self.broker.name());
+        fs::create_dir(&home).unwrap();
+        fs::write(home.join("extra.conf"), self.extra_config).unwrap();
+        let proxy = self.behind_proxy.then(|| Proxy::start(&plain_address(self.broker, first_port)));
+        let variables = HashMap::new();
+        let mut instance =
+            PrivateBroker { broker: self.broker, dir, first_port, proxy, variables, _reservation: reservation };
+        instance.variables = parse_exports(&run(instance.command("start")).await);
+        instance
+    }
+}
+
+/// A broker with its own ports, certificates and data. It dies when dropped, or with the test's process.
+pub struct PrivateBroker {
+    broker: Broker,
+    dir: TempDir,
+    first_port: u16,
+    proxy: Option<Proxy>,
+    variables: HashMap<String, String>,
+    _reservation: TcpListener,
+}
+
+impl PrivateBroker {
+    /// `PrivateBroker::builder(Broker::Kafka).config("message.max.bytes=1000").behind_proxy().start().await`.
+    pub fn builder(broker: Broker) -> PrivateBrokerBuilder {
+        PrivateBrokerBuilder { broker, extra_config: String::new(), behind_proxy: false }
+    }
+
+    /// This instance's value of a variable that [`env`](fn@crate::env) lists. These bypass the proxy.
+    pub fn env(&self, name: &str) -> String {
+        self.variables.get(name).unwrap_or_else(|| panic!("a {} broker has no {name}", self.broker)).clone()
+    }
+
+    /// As [`Broker::address`]; the proxy's, if there is one.
+    pub fn address(&self) -> String {
+        self.proxy.as_ref().map_or_else(|| self.env(self.broker.address_variable()), Proxy::address)
+    }
+
+    /// As [`Broker::binder_yaml`], for [`address`](Self::address).
+    pub fn binder_yaml(&self) -> String {
+        self.broker.binder_yaml_at(&self.address(), &|name| self.env(name))
+    }
+
+    /// As [`Broker::config_header`], for [`address`](Self::address).
+    pub fn config_header(&self) -> String {
+        self.broker.config_header_with(&self.binder_yaml())
+    }
+
+    /// As [`Broker::admin`]. It bypasses the proxy.
+    pub fn admin(&self) -> Admin {
+        self.broker.admin_from(&|name| self.env(name))
+    }
+
+    /// The proxy that [`behind_proxy`](PrivateBrokerBuilder::behind_proxy) asked for.
+    pub fn proxy(&self) -> &Proxy {
+        self.proxy.as_ref().expect("the broker was not started with behind_proxy()")
+    }
+
+    /// As [`tls_file`](crate::tls_file), for this instance's own certificate authority.
+    pub fn tls_file(&self, name: &str) -> PathBuf {
+        self.dir.path().join("tls").join(name)
+    }
+
+    /// The warnings and errors that the broker has logged since it last started.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.home().join("log")).unwrap()).into_owned()
+    }
+
+    /// Ends it with SIGKILL.
+    pub async fn kill(&self) {
+        run(self.command("kill")).await;
+    }
+
+    /// Shuts it down in good order.
+    pub async fn stop(&self) {
+        run(self.command("stop")).await;
+    }
+
+    /// Starts it on the same ports and data, and waits until it serves. A running broker is stopped first.
+    pub async fn restart(&self) {
+        run(self.command("start")).await;
+    }
+
+    /// Kills it and deletes its data, so that [`restart`](Self::restart) brings up an empty broker.
+    pub async fn wipe(&self) {
+        self.kill().await;
+        fs::remove_dir_all(self.home().join("data")).unwrap();
+    }
+
+    /// Runs `rabbitmqctl` on it, and returns the output: `rabbitmqctl(&["set_vm_memory_high_watermark", "0"])`.
+    pub async fn rabbitmqctl(&self, arguments: &[&str]) -> String {
+        let mut command = Command::new(SCRIPT);
+        command.arg("rabbitmqctl").arg(self.dir.path()).args(arguments);
+        run(command).await
+    }
+
+    fn home(&self) -> PathBuf {
+        self.dir.path().join(self.broker.name())
+    }
+
+    fn command(&self, action: &str) -> Command {
+        let mut command = Command::new(SCRIPT);
+        command.arg(action).arg(self.dir.path()).arg(self.broker.name());
+        command.env("BROKERS_PORT", self.first_port.to_string());
+        command.env("BROKERS_OWNER", std::process::id().to_string());
+        command.env("BROKERS_ADVERTISED_PORT", self.proxy.as_ref().map_or(String::new(), |p| p.port().to_string()));
+        command
+    }
+}
+
+impl Drop for PrivateBroker {
+    fn drop(&mut self) {
+        // A failure must not panic during a panic, and the broker dies with this process anyway.
+        let _ = self.command("kill").output();
+    }
+}
+
+async fn run(mut command: Command) -> String {
+    let description = format!("{command:?}");
+    let Output { status, stdout, stderr } =
+        tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap();
+    let stdout = String::from_utf8_lossy(&stdout).into_owned();
+    assert!(status.success(), "{description} failed:\n{stdout}{}", String::from_utf8_lossy(&stderr));
+    stdout
+}
+
+/// Finds a free block below the kernel's ephemeral range. Its first port is unused by the broker: holding it keeps
+/// other tests off the block, even while the broker is down.
+fn reserve_ports() -> (u16, TcpListener) {
+    let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok();
+    (26_000..32_000)
+        .step_by(PORTS_PER_INSTANCE.into())
+        .find_map(|first| {
+            let reservation = bind(first)?;
+            (first + 1..first + PORTS_PER_INSTANCE).all(|port| bind(port).is_some()).then_some((first, reservation))
+        })
+        .expect("no free block of ports")
+}
+
+/// Where the scripts in `dev/brokers` put the plain listener. The proxy needs that before the broker starts.
+fn plain_address(broker: Broker, first_port: u16) -> String {
+    match broker {
+        Broker::Rabbit => format!("amqp://127.0.0.1:{}", first_port + 1),
+        Broker::Kafka => format!("127.0.0.1:{}", first_port + 7),
+        Broker::Pulsar => format!("pulsar://127.0.0.1:{}", first_port + 13),
+    }
+}
+
+fn parse_exports(lines: &str) -> HashMap<String, String> {
+    let pairs = lines.lines().filter_map(|line| line.strip_prefix("export ")?.split_once('='));
+    pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+}
