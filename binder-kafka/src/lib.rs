@@ -1,1 +1,4 @@
 //! The Kafka binder of multibinder.
+
+#[expect(dead_code)]
+mod options;
