@@ -26,7 +26,7 @@ install_system_rabbit() (
   services=(rabbitmq-server)
   command -v epmd >/dev/null || services+=(epmd.socket epmd)
   install_packages rabbitmq-server
-  if [ -d /run/systemd/system ]; then as_root systemctl disable --now "${services[@]}" >&2; fi
+  if command -v systemctl >/dev/null; then as_root systemctl disable "${services[@]}" >&2; fi
 )
 
 # What the server and rabbitmqctl share. HOME holds the Erlang cookie.
