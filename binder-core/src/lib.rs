@@ -10,7 +10,7 @@ mod message;
 pub mod spi;
 
 pub use bytes::Bytes;
-pub use config::{Config, ConfigBuilder};
+pub use config::{BinderSettings, BindingSettings, Config, ConfigBuilder};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use headers::{HeaderValue, Headers};
 pub use message::Message;

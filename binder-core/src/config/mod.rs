@@ -1,141 +1,165 @@
 //! Loads configuration.
-#![allow(dead_code, unused_variables, missing_docs)]
+//!
+//! Each source is read into a [`tree`] that keeps lines and spellings. Spring's keys are translated into a native tree,
+//! the trees are [`layer`]ed, and serde reads the result into the specs of [`crate::spi`].
 
-use std::path::{Path, PathBuf};
+mod binders;
+mod binding;
+mod builder;
+mod consumer;
+mod emit;
+mod environment;
+mod files;
+mod keys;
+mod layer;
+mod placeholder;
+mod producer;
+mod reader;
+mod schema;
+mod secrets;
+mod section;
+mod settings;
+mod tree;
+mod values;
+mod yaml;
 
-use crate::spi::{BinderSpec, ConsumerSpec, ProducerSpec, Registry};
+use std::fmt;
+use std::path::Path;
+
+use binding::Binding;
+pub(crate) use binding::Roles;
+pub use builder::ConfigBuilder;
+pub(crate) use schema::json_schema;
+pub use section::Section;
+pub(crate) use section::ignore_unset_variable;
+pub use settings::{BinderSettings, BindingSettings};
+use tree::{Node, fold, suggestion};
+pub use values::{Interval, OneOrMany, Secret};
+
+use crate::spi::{ConsumerSpec, ProducerSpec};
 use crate::{Error, Result};
 
-/// Loaded configuration.
-#[derive(Debug, Clone)]
-pub struct Config;
+const MAX_BINDINGS: usize = 10_000;
 
-/// Which ways a binding is used, as far as its settings and name tell. Both hold when nothing tells.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Roles {
-    pub(crate) consumer: bool,
-    pub(crate) producer: bool,
+/// Loaded configuration: the binders, and the bindings that they serve.
+#[derive(Clone)]
+pub struct Config {
+    root: Section,
+    default_binder: Section,
+    binders: Section,
+    /// By folded name, in the order written.
+    bindings: config::Map<String, Binding>,
+    /// What loading had to say.
+    notes: Vec<Note>,
+}
+
+/// A warning from loading, about one binding or about none in particular.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Note {
+    binding: Option<String>,
+    text: String,
 }
 
 impl Config {
+    /// Starts a configuration of several files, of profiles, or of settings made in code.
     pub fn builder() -> ConfigBuilder {
-        todo!()
+        ConfigBuilder::default()
     }
+
+    /// Loads one file, native or Spring's, with the process's environment over it.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
-        todo!()
+        Self::builder().file(path.as_ref()).build()
     }
+
+    /// Loads YAML text, native or Spring's, with the process's environment over it.
     pub fn from_yaml(text: &str) -> Result<Self> {
-        todo!()
+        Self::builder().yaml(text).build()
     }
-    /// The equivalent native YAML, without secrets.
+
+    /// The equivalent native YAML. A placeholder stands where each secret was.
     pub fn to_yaml(&self) -> Result<String> {
-        todo!()
+        emit::yaml(&self.root.node)
     }
+
+    /// Checks all of the native tree that needs neither a binder nor a variable that is not set.
+    fn new(root: Node, notes: Vec<Note>) -> Result<Self> {
+        let is_known = |node: &&Node| keys::TOP_LEVEL.iter().any(|key| fold(key) == fold(&node.name));
+        if let Some(node) = root.children.values().find(|node| !is_known(node)) {
+            return Err(reader::unknown_key("", node, &keys::TOP_LEVEL));
+        }
+        let root = Section::new(root, String::new());
+        let [default_binder, binders, defaults, entries] = keys::TOP_LEVEL.map(|key| root.named(key));
+        if let Some(section) = [&binders, &entries].into_iter().find(|section| section.node.has_value()) {
+            return Err(section.invalid("", "expected names under it, each with its keys"));
+        }
+        if entries.node.children.len() > MAX_BINDINGS {
+            return Err(entries.invalid("", format_args!("there may be {MAX_BINDINGS} at most")));
+        }
+        let kinds = binders::known_kinds(binders.node.children.values().filter_map(binders::written_kind));
+        binding::check_keys(&defaults, &kinds, true)?;
+        let mut bindings = config::Map::new();
+        for entry in entries.children() {
+            binding::check_keys(&entry, &kinds, true)?;
+            let binding = Binding::new(&entry, &defaults)?;
+            if binding.declared.consumer {
+                ignore_unset_variable(consumer::resolve(&binding).map(drop))?;
+            }
+            if binding.declared.producer {
+                ignore_unset_variable(producer::resolve(&binding).map(drop))?;
+            }
+            bindings.insert(fold(&binding.name), binding);
+        }
+        let config = Self { root, default_binder, binders, bindings, notes };
+        config.check_binders()?;
+        Ok(config)
+    }
+
+    fn binding(&self, name: &str) -> Result<&Binding> {
+        self.bindings.get(&fold(name)).filter(|binding| binding.name == name).ok_or_else(|| {
+            let hint = suggestion(name, self.bindings.values().map(|binding| binding.name.as_str()));
+            Error::config(self.root.remark("bindings", format_args!("there is no binding {name:?}; {hint}")))
+        })
+    }
+
     /// Binding names in file order.
     pub(crate) fn binding_names(&self) -> Vec<String> {
-        todo!()
+        self.bindings.values().map(|binding| binding.name.clone()).collect()
     }
+
     pub(crate) fn roles(&self, binding: &str) -> Roles {
-        todo!()
+        match self.binding(binding) {
+            Ok(Binding { declared, .. }) if declared.consumer || declared.producer => *declared,
+            // Only a consumer can have several destinations.
+            Ok(binding) if binding.section.named("destination").node.items().len() > 1 => {
+                Roles { consumer: true, producer: false }
+            }
+            _ => Roles { consumer: true, producer: true },
+        }
     }
-    /// One spec per destination (and per listed instance index). An unknown binding is an error that suggests a name.
+
+    /// One spec per destination and listed instance index. An unknown binding is an error that suggests a name.
     pub(crate) fn consumers(&self, binding: &str) -> Result<Vec<ConsumerSpec>> {
-        todo!()
+        Ok(consumer::resolve(self.binding(binding)?)?.0)
     }
+
     pub(crate) fn producer(&self, binding: &str) -> Result<ProducerSpec> {
-        todo!()
+        let binding = self.binding(binding)?;
+        let (spec, groups) = producer::resolve(binding)?;
+        let groups = groups.iter().map(|group| self.required_group(binding, &spec.destination, group));
+        Ok(ProducerSpec { required_groups: groups.collect::<Result<_>>()?, ..spec })
     }
-    /// The binder that serves a binding. Its kind is in the registry, or the error says why not (naming the cargo feature).
-    /// Only here are `binder`, `default-binder` and the entry's placeholders needed.
-    pub(crate) fn binder_of(&self, binding: &str, registry: &Registry) -> Result<BinderSpec> {
-        todo!()
-    }
-    /// What only the registry can check: types of `binders` entries, and names of sections under `consumer` and `producer`.
-    pub(crate) fn check_against(&self, registry: &Registry) -> Result<()> {
-        todo!()
-    }
+
     /// Warnings that hold whatever the binder: those of one binding, or with `None` those of no binding in particular.
     pub(crate) fn warnings(&self, binding: Option<&str>) -> Vec<String> {
-        todo!()
+        let noted = self.notes.iter().filter(|note| note.binding.as_deref() == binding).map(|note| note.text.clone());
+        let consumer = binding.and_then(|name| self.binding(name).ok()).filter(|binding| binding.declared.consumer);
+        let checked = consumer.and_then(|binding| consumer::resolve(binding).ok()).map(|(_, warnings)| warnings);
+        noted.chain(checked.into_iter().flatten()).collect()
     }
 }
 
-pub(crate) fn json_schema(registry: &Registry) -> serde_json::Value {
-    todo!()
-}
-
-/// Layers the sources of configuration.
-#[derive(Debug, Clone)]
-pub struct ConfigBuilder;
-
-impl ConfigBuilder {
-    pub fn file(self, path: impl Into<PathBuf>) -> Self {
-        todo!()
-    }
-    pub fn yaml(self, text: impl Into<String>) -> Self {
-        todo!()
-    }
-    pub fn profile(self, profile: impl Into<String>) -> Self {
-        todo!()
-    }
-    /// Uses these variables in place of the process's.
-    pub fn environment<K: Into<String>, V: Into<String>>(self, variables: impl IntoIterator<Item = (K, V)>) -> Self {
-        todo!()
-    }
-    /// Sets one native dotted key, above every other source, in either dialect.
-    pub fn set(self, key: impl Into<String>, value: impl ToString) -> Self {
-        todo!()
-    }
-    pub fn build(self) -> Result<Config> {
-        todo!()
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config").field("bindings", &self.binding_names()).finish_non_exhaustive()
     }
 }
-
-/// A part of the configuration that remembers where each value was written. `Debug` shows no values.
-#[derive(Debug, Clone, Default)]
-pub struct Section;
-
-impl Section {
-    /// Reads the section into a struct with `#[serde(rename_all = "kebab-case", deny_unknown_fields)]`.
-    ///
-    /// Field and variant names match in kebab, camel or snake case. Scalars are text until a type is asked for, so avoid
-    /// `flatten` and `untagged`. A map of scalars keeps the spelling of its keys, with nested keys joined by dots. A list
-    /// may be written with commas. `serde_json::Value` gets numbers and booleans for scalars that are not quoted.
-    /// An error names the file, line and key, suggests the nearest valid key, and shows no secret.
-    pub fn parse<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
-        todo!()
-    }
-    /// Whether the user set this dotted key, or anything under it.
-    pub fn is_set(&self, key: &str) -> bool {
-        todo!()
-    }
-    /// A configuration error that names the file, line and whole key.
-    pub fn invalid(&self, key: &str, problem: impl std::fmt::Display) -> Error {
-        todo!()
-    }
-    pub(crate) fn child(&self, key: &str) -> Section {
-        todo!()
-    }
-}
-
-/// Text that `Debug` and errors never show.
-#[derive(Clone, serde::Deserialize, schemars::JsonSchema)]
-pub struct Secret(String);
-impl Secret {
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-impl std::fmt::Debug for Secret {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("[secret]")
-    }
-}
-
-/// A duration with its unit, such as `500ms`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
-pub struct Interval(pub std::time::Duration);
-
-/// A list, which may be written as one value, or with commas.
-#[derive(Debug, Clone, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
-pub struct OneOrMany<T>(pub Vec<T>);

@@ -1,0 +1,120 @@
+//! One binding's keys over the defaults, and what holds for it whichever way it is used.
+
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+
+use super::Section;
+use super::keys::{BindingKeys, ConsumerKeys, ProducerKeys};
+use super::layer::layered;
+use super::reader::unknown_key;
+use super::tree::{Node, fold, nearest};
+use crate::Result;
+
+/// Which ways a binding is used, as far as its settings and name tell. Both hold when nothing tells.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Roles {
+    pub(crate) consumer: bool,
+    pub(crate) producer: bool,
+}
+
+impl Roles {
+    /// What `orders-in` and `process-out-0` say. Neither holds for other names.
+    pub(super) fn by_name(name: &str) -> Self {
+        let stem = name.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches(['-', '_']).to_lowercase();
+        let ends_with = |word| stem.rsplit(['-', '_', '.']).next() == Some(word);
+        Self { consumer: ends_with("in"), producer: ends_with("out") }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Binding {
+    pub(super) name: String,
+    /// Its keys over the defaults.
+    pub(super) section: Section,
+    /// What its own keys and its name say. Neither may hold.
+    pub(super) declared: Roles,
+}
+
+impl Binding {
+    pub(super) fn new(own: &Section, defaults: &Section) -> Result<Self> {
+        let name = own.node.name.clone();
+        let by_name = Roles::by_name(&name);
+        let has = |key| own.node.child(key).is_some();
+        let declared = Roles {
+            consumer: by_name.consumer || has("consumer") || own.is_set("group"),
+            producer: by_name.producer || has("producer"),
+        };
+        let mut node = layered([&*defaults.node, &*own.node])?;
+        node.origin = own.node.origin.clone();
+        Ok(Self { name, section: Section::new(node, own.key.clone()), declared })
+    }
+
+    /// The keys beside `consumer` and `producer`, without those that this use does not need.
+    pub(super) fn keys_without(&self, unneeded: &[&str]) -> Result<BindingKeys> {
+        let mut node = Node::clone(&self.section.node);
+        node.children.retain(|folded, _| !unneeded.iter().any(|key| fold(key) == *folded));
+        Ok(Section::new(node, self.section.key.clone()).parse_known()?.0)
+    }
+
+    pub(super) fn destinations(&self, keys: &BindingKeys) -> Result<Vec<String>> {
+        let Some(listed) = &keys.destination else { return Ok(vec![self.name.clone()]) };
+        let destinations = distinct(listed.0.iter().map(|name| name.0.clone()));
+        if destinations.is_empty() {
+            return Err(self.section.invalid("destination", "expected a name"));
+        }
+        Ok(destinations)
+    }
+}
+
+pub(super) fn distinct<T: Ord + Clone>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut seen = std::collections::BTreeSet::new();
+    items.into_iter().filter(|item| seen.insert(item.clone())).collect()
+}
+
+/// Reads `consumer` or `producer`: the core's keys, and the binders' sections by type.
+pub(super) fn parse_side<T: DeserializeOwned>(side: &Section) -> Result<(T, BTreeMap<String, Section>)> {
+    let (keys, _, rest) = side.parse_known()?;
+    Ok((keys, rest.children().map(|section| (section.node.name.clone(), section)).collect()))
+}
+
+/// Checks the keys and values of a binding or of `defaults`, as far as their variables are set.
+///
+/// A map under `consumer` or `producer` must be named after one of `kinds`. While `more_kinds` may yet be registered,
+/// any other name passes too, unless it looks like a misspelling.
+pub(super) fn check_keys(binding: &Section, kinds: &[&str], more_kinds: bool) -> Result<()> {
+    let binding = binding.without_unset_variables();
+    let (_, fields, rest) = binding.parse_known::<BindingKeys>()?;
+    let sides = ["consumer", "producer"];
+    let consumer = binding.named("consumer").parse_known::<ConsumerKeys>()?;
+    let producer = binding.named("producer").parse_known::<ProducerKeys>()?;
+    let is_among = |node: &Node, keys: &[&str]| keys.iter().any(|key| fold(key) == fold(&node.name));
+    let homes = [("directly under the binding", fields), ("under `consumer`", consumer.1), ("under `producer`", producer.1)];
+    let refuse = |parent: &Section, node: &Node, valid: &[&str]| match homes.iter().find(|home| is_among(node, home.1)) {
+        Some((home, _)) => parent.invalid(&node.name, format_args!("unknown key here; it belongs {home}")),
+        None => unknown_key(&parent.key, node, valid),
+    };
+
+    if let Some(node) = rest.node.children.values().find(|node| !is_among(node, &sides)) {
+        if is_among(node, kinds) {
+            return Err(rest.invalid(&node.name, "unknown key here; it belongs under `consumer` or `producer`"));
+        }
+        return Err(refuse(&rest, node, &[fields, &sides].concat()));
+    }
+    for (fields, rest) in [(consumer.1, &consumer.2), (producer.1, &producer.2)] {
+        let valid = [fields, kinds].concat();
+        for node in rest.node.children.values() {
+            let may_be_a_kind = more_kinds
+                && !node.children.is_empty()
+                && !homes.iter().any(|home| is_among(node, home.1))
+                && nearest(&node.name, valid.iter().copied()).is_none();
+            if !is_among(node, kinds) && !may_be_a_kind {
+                return Err(refuse(rest, node, &valid));
+            }
+            if node.has_value() {
+                return Err(rest.invalid(&node.name, "expected keys under it"));
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! A binding as a consumer: the defaults, and the checks of one key against another that hold on every binder.
+
+use std::time::Duration;
+
+use super::Section;
+use super::binding::{Binding, distinct, parse_side};
+use super::keys::ConsumerKeys;
+use crate::Result;
+use crate::spi::{Backoff, BatchSpec, ConsumerSpec, Distribution, KeyOrder, StartFrom};
+
+/// The most destinations times instance indexes of one binding.
+const MAX_CONSUMERS: usize = 10_000;
+
+/// One spec per destination and instance index, and the warnings that they share.
+pub(super) fn resolve(binding: &Binding) -> Result<(Vec<ConsumerSpec>, Vec<String>)> {
+    let common = binding.keys_without(&["binder", "content-type"])?;
+    let destinations = binding.destinations(&common)?;
+    let source = binding.section.named("consumer");
+    let (keys, sections) = parse_side::<ConsumerKeys>(&source)?;
+    let group = common.group.map(|name| name.0);
+    let concurrency = keys.concurrency.as_ref().map_or(1, |count| count.0 as usize);
+    let mut spec = ConsumerSpec {
+        name: binding.name.clone(),
+        destination: String::new(),
+        partition_count: common.partition_count.map(|count| count.0),
+        concurrency,
+        max_concurrency: keys.max_concurrency.as_ref().map_or(concurrency, |count| count.0 as usize),
+        distribution: keys.distribution.unwrap_or_default(),
+        prefetch: keys.prefetch.as_ref().map(|count| count.0 as usize),
+        consumer_priority: keys.consumer_priority.as_ref().and_then(|priority| priority.0),
+        queue_max_priority: keys.queue_max_priority.as_ref().and_then(|priority| priority.0),
+        key_order: keys.key_order.unwrap_or_default(),
+        max_attempts: keys.max_attempts.as_ref().map_or(Some(3), |limit| limit.0),
+        backoff: backoff(&keys, &source)?,
+        max_deliveries: keys.max_deliveries.as_ref().map_or(Some(20), |limit| limit.0),
+        warn_after: keys.warn_after.as_ref().map_or(Some(Duration::from_secs(300)), |deadline| deadline.0),
+        timeout: keys.timeout.as_ref().map_or(Some(Duration::from_secs(600)), |deadline| deadline.0),
+        dead_letter: keys.dead_letter.enabled.unwrap_or(true)
+            && (group.is_some() || keys.dead_letter.destination.is_some()),
+        dead_letter_destination: keys.dead_letter.destination.as_ref().map(|name| name.0.clone()),
+        instance_index: None,
+        instance_count: keys.instance_count.as_ref().map(|count| count.0),
+        batch: keys.batch.size.as_ref().map(|size| BatchSpec {
+            size: size.0 as usize,
+            wait: keys.batch.wait.map_or(Duration::from_millis(100), |wait| wait.0),
+        }),
+        drain_timeout: keys.drain_timeout.map_or(Duration::from_secs(25), |timeout| timeout.0),
+        auto_startup: keys.auto_startup.unwrap_or(true),
+        start_from: keys.start_from.unwrap_or(if group.is_some() { StartFrom::Earliest } else { StartFrom::Latest }),
+        group,
+        source,
+        sections,
+    };
+    refuse_contradictions(&spec, &keys)?;
+    let warnings = warnings(&spec, &keys);
+    if spec.group.is_none() {
+        (spec.distribution, spec.consumer_priority) = (Distribution::Shared, None);
+    }
+    if spec.distribution == Distribution::Spread {
+        spec.key_order = KeyOrder::None;
+    }
+
+    let indexes = instance_indexes(&spec, &keys)?;
+    if destinations.len().saturating_mul(indexes.len()) > MAX_CONSUMERS {
+        let problem = format_args!("a binding may read {MAX_CONSUMERS} destinations and partition queues at most");
+        return Err(binding.section.invalid("destination", problem));
+    }
+    let each = destinations.iter().flat_map(|destination| indexes.iter().map(move |index| (destination, *index)));
+    let specs = each.map(|(destination, instance_index)| ConsumerSpec {
+        destination: destination.clone(),
+        instance_index,
+        ..spec.clone()
+    });
+    Ok((specs.collect(), warnings))
+}
+
+/// Of `initial` and `max`, the one that is not set gives way to the other.
+fn backoff(keys: &ConsumerKeys, source: &Section) -> Result<Backoff> {
+    let (initial, max) = (keys.backoff.initial.map(|pause| pause.0), keys.backoff.max.map(|pause| pause.0));
+    let max = max.unwrap_or(Duration::from_secs(10).max(initial.unwrap_or_default()));
+    let initial = initial.unwrap_or(Duration::from_secs(1).min(max));
+    if initial > max {
+        return Err(source.invalid("backoff.max", "is less than `backoff.initial`"));
+    }
+    Ok(Backoff { initial, max, multiplier: keys.backoff.multiplier.as_ref().map_or(2.0, |factor| factor.0) })
+}
+
+fn instance_indexes(spec: &ConsumerSpec, keys: &ConsumerKeys) -> Result<Vec<Option<u32>>> {
+    let indexes = distinct(keys.instance_index.iter().flat_map(|listed| &listed.0).map(|index| index.0));
+    if let Some(count) = spec.instance_count.filter(|count| indexes.iter().any(|index| index >= count)) {
+        let problem = format_args!("must be less than `instance-count`, which is {count}; indexes start at 0");
+        return Err(spec.source.invalid("instance-index", problem));
+    }
+    Ok(if indexes.is_empty() { vec![None] } else { indexes.into_iter().map(Some).collect() })
+}
+
+/// How many messages the workers can hold at once.
+fn capacity(spec: &ConsumerSpec) -> usize {
+    spec.max_concurrency * spec.batch.map_or(1, |batch| batch.size)
+}
+
+fn refuse_contradictions(spec: &ConsumerSpec, keys: &ConsumerKeys) -> Result<()> {
+    let refuse = |key, problem: &str| Err(spec.source.invalid(key, problem));
+    if spec.max_concurrency < spec.concurrency {
+        return refuse("max-concurrency", &format!("is less than `concurrency`, which is {}", spec.concurrency));
+    }
+    if spec.distribution != Distribution::Spread {
+        return Ok(());
+    }
+    if spec.prefetch.is_some_and(|prefetch| prefetch > capacity(spec)) {
+        let reason = "a server that holds more than its workers can take keeps jobs from idle servers";
+        let problem = format!("may be {} at most with `distribution: spread`: {reason}; remove it", capacity(spec));
+        return refuse("prefetch", &problem);
+    }
+    if keys.key_order.is_some_and(|order| order != KeyOrder::None) {
+        return refuse("key-order", "must be `none` with `distribution: spread`, which hands any job to any worker");
+    }
+    Ok(())
+}
+
+fn warnings(spec: &ConsumerSpec, keys: &ConsumerKeys) -> Vec<String> {
+    const ALONE: &str = "has no effect without a `group`, as there is nobody to compete with; set one";
+    let is_alone = spec.group.is_none();
+    let is_named = spec.dead_letter_destination.is_some();
+    let starves = format!("is less than the {} messages that the workers can take at once; raise it", capacity(spec));
+    let is_never_reached = matches!((spec.warn_after, spec.timeout), (Some(warn), Some(limit)) if warn >= limit);
+    [
+        ("distribution", is_alone && spec.distribution == Distribution::Spread, ALONE),
+        ("consumer-priority", is_alone && spec.consumer_priority.is_some(), ALONE),
+        ("prefetch", spec.prefetch.is_some_and(|prefetch| prefetch < capacity(spec)), &starves),
+        (
+            "dead-letter.enabled",
+            is_alone && keys.dead_letter.enabled == Some(true) && !is_named,
+            "has no effect without a `group` to name the destination after; set one, or `dead-letter.destination`",
+        ),
+        (
+            "dead-letter.destination",
+            is_named && !spec.dead_letter,
+            "has no effect while `dead-letter.enabled` is false; remove one of them",
+        ),
+        (
+            "instance-count",
+            spec.instance_count.is_some() && keys.instance_index.is_none(),
+            "has no effect without `instance-index`; set that too",
+        ),
+        ("batch.wait", keys.batch.wait.is_some() && spec.batch.is_none(), "has no effect without `batch.size`; set it"),
+        (
+            "warn-after",
+            keys.warn_after.is_some() && is_never_reached,
+            "has no effect, as `timeout` ends the handler first; lower it",
+        ),
+    ]
+    .into_iter()
+    .filter(|(_, applies, _)| *applies)
+    .map(|(key, _, warning)| spec.source.remark(key, warning))
+    .collect()
+}

@@ -1,0 +1,79 @@
+//! Environment variables: those that placeholders name, and `MULTIBINDER_*` as a layer.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::keys::TOP_LEVEL;
+use super::tree::{MAX_DEPTH, Node, Origin, Scalar, Value, fold, suggestion};
+use crate::Result;
+
+const PREFIX: &str = "MULTIBINDER_";
+
+#[derive(Clone)]
+pub(super) struct Environment(pub(super) BTreeMap<String, String>);
+
+impl Environment {
+    pub(super) fn of_process() -> Self {
+        let as_text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        };
+        Self(std::env::vars_os().filter_map(as_text).collect())
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    /// The variable that Spring would take for a property: `a.b-c` is also `A_BC` and `A_B_C`.
+    pub(super) fn get_property(&self, name: &str) -> Option<&str> {
+        let upper = name.to_uppercase().replace('.', "_");
+        self.get(name).or_else(|| self.get(&upper.replace('-', ""))).or_else(|| self.get(&upper.replace('-', "_")))
+    }
+
+    /// The `MULTIBINDER_*` variables. Their values are text, with no placeholders.
+    pub(super) fn layer(&self) -> Result<Node> {
+        let mut layer = Node::default();
+        for (variable, text) in &self.0 {
+            let Some(path) = variable.strip_prefix(PREFIX).map(path_of) else { continue };
+            // Others use the prefix too: Kubernetes sets MULTIBINDER_PORT beside a service of that name.
+            if matches!(path.as_slice(), [name] if !TOP_LEVEL.iter().any(|key| fold(key) == fold(name))) {
+                continue;
+            }
+            let origin = Origin::new(&Arc::from(format!("variable {variable}")), None);
+            if path.len() > MAX_DEPTH {
+                return Err(origin.error(format!("keys may be nested {MAX_DEPTH} deep at most")));
+            }
+            let scalar = Scalar { text: Ok(text.clone()), quoted: false, variable: Some(variable.clone()) };
+            layer.insert(&path, Node::new(origin, if text.is_empty() { Value::Null } else { Value::Scalar(scalar) }));
+        }
+        layer.record_keys(0)?;
+        layer.refuse_duplicates()?;
+        Ok(layer)
+    }
+}
+
+/// `__` parts the names. Within one, `_` is a dash, or a dot in a client's `properties`.
+fn path_of(variable: &str) -> Vec<String> {
+    let mut path: Vec<String> = Vec::new();
+    for name in variable.to_lowercase().split("__") {
+        if path.iter().skip(2).any(|above| above.ends_with("properties")) {
+            path.extend(name.split('_').map(str::to_owned));
+        } else {
+            path.push(name.replace('_', "-"));
+        }
+    }
+    path
+}
+
+/// Refuses variables for a binding that nothing else has, unless they give its destination: the name is likely misspelt.
+pub(super) fn refuse_stray_bindings(variables: &Node, others: &[&Node]) -> Result<()> {
+    let known: Vec<_> = others.iter().filter_map(|layer| layer.child("bindings")).collect();
+    for binding in variables.child("bindings").iter().flat_map(|bindings| bindings.children.values()) {
+        if binding.child("destination").is_none() && known.iter().all(|known| known.child(&binding.name).is_none()) {
+            let names = known.iter().flat_map(|known| known.children.values()).map(|known| known.name.as_str());
+            let hint = suggestion(&binding.name, names);
+            return Err(binding.origin.error(format!("no such binding (a new one needs its DESTINATION); {hint}")));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,153 @@
+//! The native keys as a file has them. Their doc comments are the descriptions in the JSON Schema.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::values::{Count, Deadline, Factor, Interval, Limit, Name, OneOrMany, Priority, Secret};
+use crate::spi::{Distribution, KeyOrder, KeySource, OnUnroutable, Partitioner, StartFrom};
+
+pub(super) const TOP_LEVEL: [&str; 4] = ["default-binder", "binders", "defaults", "bindings"];
+
+pub(super) const MAX_WORKERS: u32 = 10_000;
+pub(super) const MAX_MESSAGES: u32 = 1_000_000;
+pub(super) const MAX_BATCH: u32 = 100_000;
+const MAX_PARTITIONS: u32 = 100_000;
+
+/// A broker to connect to.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(super) struct BinderKeys {
+    /// The type of broker. It defaults to the entry's name.
+    pub(super) r#type: Option<Name>,
+    /// Who to log in as.
+    pub(super) username: Option<String>,
+    /// The user's password.
+    pub(super) password: Option<Secret>,
+    /// PEM files for TLS.
+    pub(super) tls: Option<TlsKeys>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub(super) struct TlsKeys {
+    /// The authorities to trust, in place of the system's.
+    pub(super) ca: Option<PathBuf>,
+    /// The client's certificate chain.
+    pub(super) cert: Option<PathBuf>,
+    /// The client's private key.
+    pub(super) key: Option<PathBuf>,
+}
+
+/// An input or output of the service.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(super) struct BindingKeys {
+    /// The entry of `binders` that serves the binding. It defaults to `default-binder`.
+    pub(super) binder: Option<Name>,
+    /// The exchange or topic. It defaults to the binding's name. A consumer may have several.
+    pub(super) destination: Option<OneOrMany<Name>>,
+    /// Each group gets every message, and its members share them. Without one the subscription is private and temporary.
+    pub(super) group: Option<Name>,
+    /// The content type of sent messages that have none.
+    pub(super) content_type: Option<Name>,
+    /// How many partitions a new destination gets.
+    pub(super) partition_count: Option<Count<1, MAX_PARTITIONS>>,
+}
+
+/// How the binding receives.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(super) struct ConsumerKeys {
+    /// How many handlers run at once.
+    pub(super) concurrency: Option<Count<1, MAX_WORKERS>>,
+    /// Workers grow to this many while all are busy, and shrink when idle.
+    pub(super) max_concurrency: Option<Count<1, MAX_WORKERS>>,
+    /// How the workers attach to the broker.
+    pub(super) distribution: Option<Distribution>,
+    /// The most unsettled messages that the binding holds. By default, what its workers can take at once.
+    pub(super) prefetch: Option<Count<1, MAX_MESSAGES>>,
+    /// Members of the group with a higher priority are served first.
+    pub(super) consumer_priority: Option<Priority<0>>,
+    /// Waiting messages come out by their own priority, up to this one.
+    pub(super) queue_max_priority: Option<Priority<1>>,
+    /// How far messages of one key are handled in order.
+    pub(super) key_order: Option<KeyOrder>,
+    /// How often a failing handler is run, counting the first time.
+    pub(super) max_attempts: Option<Limit>,
+    /// The pauses between attempts.
+    #[serde(default)]
+    pub(super) backoff: BackoffKeys,
+    /// A message is dead-lettered after this many deliveries, where the broker counts them.
+    pub(super) max_deliveries: Option<Limit>,
+    /// A handler that runs this long is logged.
+    pub(super) warn_after: Option<Deadline>,
+    /// A handler that runs this long is cancelled, and its message dead-lettered.
+    pub(super) timeout: Option<Deadline>,
+    /// Where messages go that cannot be handled.
+    #[serde(default)]
+    pub(super) dead_letter: DeadLetterKeys,
+    /// Which of RabbitMQ's partition queues this server reads. It may be a list.
+    pub(super) instance_index: Option<OneOrMany<Count<0, MAX_PARTITIONS>>>,
+    /// How many partition queues there are.
+    pub(super) instance_count: Option<Count<1, MAX_PARTITIONS>>,
+    /// How messages are gathered for a handler that takes many.
+    #[serde(default)]
+    pub(super) batch: BatchKeys,
+    /// How long running handlers get at shutdown.
+    pub(super) drain_timeout: Option<Interval>,
+    /// Whether the binding starts with the service.
+    pub(super) auto_startup: Option<bool>,
+    /// Where a new group starts.
+    pub(super) start_from: Option<StartFrom>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub(super) struct BackoffKeys {
+    /// The first pause.
+    pub(super) initial: Option<Interval>,
+    /// The longest pause.
+    pub(super) max: Option<Interval>,
+    /// What each pause is multiplied by.
+    pub(super) multiplier: Option<Factor>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub(super) struct DeadLetterKeys {
+    /// Whether messages that cannot be handled are kept.
+    pub(super) enabled: Option<bool>,
+    /// The queue or topic for them. It defaults to the name that Spring gives it.
+    pub(super) destination: Option<Name>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub(super) struct BatchKeys {
+    /// The most messages in a batch.
+    pub(super) size: Option<Count<1, MAX_BATCH>>,
+    /// How long the first message waits for the batch to fill.
+    pub(super) wait: Option<Interval>,
+}
+
+/// How the binding sends.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(super) struct ProducerKeys {
+    /// Groups that are made before the first send.
+    pub(super) required_groups: Option<OneOrMany<Name>>,
+    /// Where a message without a key gets one: `header:NAME`, `payload:PATH` or `literal:TEXT`.
+    pub(super) key: Option<KeySource>,
+    /// What picks the partition, if not the key. It is written like `key`.
+    pub(super) partition_key: Option<KeySource>,
+    /// How a key becomes a partition.
+    pub(super) partitioner: Option<Partitioner>,
+    /// How long a send waits for a full or absent broker.
+    pub(super) send_timeout: Option<Interval>,
+    /// The most sends that await the broker's confirmation.
+    pub(super) max_in_flight: Option<Count<1, MAX_MESSAGES>>,
+    /// What a send does when no group exists to hold it.
+    pub(super) on_unroutable: Option<OnUnroutable>,
+}

@@ -1,0 +1,72 @@
+//! A binding as a producer.
+
+use std::time::Duration;
+
+use super::binding::{Binding, distinct, parse_side};
+use super::keys::ProducerKeys;
+use super::tree::{Node, Value, fold};
+use super::{Config, Section, consumer};
+use crate::Result;
+use crate::spi::{ProducerSpec, RequiredGroup};
+
+/// The spec without its required groups, and their names.
+pub(super) fn resolve(binding: &Binding) -> Result<(ProducerSpec, Vec<String>)> {
+    let common = binding.keys_without(&["binder", "group"])?;
+    let Ok([destination]) = <[String; 1]>::try_from(binding.destinations(&common)?) else {
+        return Err(binding.section.invalid("destination", "a producer has one destination; give each its own binding"));
+    };
+    let source = binding.section.named("producer");
+    let (keys, sections) = parse_side::<ProducerKeys>(&source)?;
+    let send_timeout = keys.send_timeout.map_or(Duration::from_secs(30), |timeout| timeout.0);
+    if send_timeout.is_zero() {
+        return Err(source.invalid("send-timeout", "expected more than zero"));
+    }
+    let spec = ProducerSpec {
+        name: binding.name.clone(),
+        destination,
+        partition_count: common.partition_count.map(|count| count.0),
+        content_type: common.content_type.map(|name| name.0),
+        required_groups: Vec::new(),
+        key: keys.key,
+        partition_key: keys.partition_key,
+        partitioner: keys.partitioner.unwrap_or_default(),
+        send_timeout,
+        max_in_flight: keys.max_in_flight.map_or(1024, |count| count.0 as usize),
+        on_unroutable: keys.on_unroutable.unwrap_or_default(),
+        source,
+        sections,
+    };
+    Ok((spec, distinct(keys.required_groups.unwrap_or_default().0.into_iter().map(|name| name.0))))
+}
+
+impl Config {
+    /// The group as its consumer binding has it, or else as the producer's own binding and the defaults do.
+    pub(super) fn required_group(&self, producer: &Binding, destination: &str, group: &str) -> Result<RequiredGroup> {
+        let binder = |binding| self.binder_key(binding).node.text().map(fold);
+        let is_member = |other: &&Binding| {
+            other.section.node.child("group").and_then(Node::text).map(str::trim) == Some(group)
+                && reads(other, destination)
+                && binder(*other).zip(binder(producer)).is_none_or(|(theirs, ours)| theirs == ours)
+        };
+        let member = self.bindings.values().find(is_member);
+        let binding = match member {
+            Some(member) => member.clone(),
+            None => {
+                let mut node = Node::clone(&producer.section.node);
+                let origin = producer.section.child("producer.required-groups").node.origin.clone();
+                node.entry(&["group"], &origin).value = Value::text(group);
+                Binding { section: Section::new(node, producer.section.key.clone()), ..producer.clone() }
+            }
+        };
+        let consumer = consumer::resolve(&binding)?.0.into_iter().find(|spec| spec.destination == destination);
+        let consumer = consumer.ok_or_else(|| binding.section.invalid("destination", "expected a name"))?;
+        Ok(RequiredGroup { consumer, has_binding: member.is_some() })
+    }
+}
+
+fn reads(binding: &Binding, destination: &str) -> bool {
+    match binding.section.node.child("destination").filter(|node| node.is_set()) {
+        Some(listed) => listed.items().iter().any(|item| item.text().map(str::trim) == Some(destination)),
+        None => binding.name == destination,
+    }
+}
