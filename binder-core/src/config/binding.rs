@@ -89,8 +89,10 @@ pub(super) fn check_keys(binding: &Section, kinds: &[&str], more_kinds: bool) ->
     let consumer = binding.named("consumer").parse_known::<ConsumerKeys>()?;
     let producer = binding.named("producer").parse_known::<ProducerKeys>()?;
     let is_among = |node: &Node, keys: &[&str]| keys.iter().any(|key| fold(key) == fold(&node.name));
-    let homes = [("directly under the binding", fields), ("under `consumer`", consumer.1), ("under `producer`", producer.1)];
-    let refuse = |parent: &Section, node: &Node, valid: &[&str]| match homes.iter().find(|home| is_among(node, home.1)) {
+    let homes =
+        [("directly under the binding", fields), ("under `consumer`", consumer.1), ("under `producer`", producer.1)];
+    let refuse = |parent: &Section, node: &Node, valid: &[&str]| match homes.iter().find(|home| is_among(node, home.1))
+    {
         Some((home, _)) => parent.invalid(&node.name, format_args!("unknown key here; it belongs {home}")),
         None => unknown_key(&parent.key, node, valid),
     };

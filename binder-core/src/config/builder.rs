@@ -3,12 +3,12 @@ use std::path::PathBuf;
 
 use super::Config;
 use super::binding::distinct;
-use super::environment::{Environment, refuse_stray_bindings};
+use super::environment::Environment;
 use super::files::File;
 use super::layer::layered;
 use super::placeholder::Scope;
 use super::settings::{BinderSettings, BindingSettings, Settings};
-use super::tree::Node;
+use super::tree::{Node, Value, suggestion};
 use crate::{Error, Result};
 
 /// Layers the sources of configuration.
@@ -107,7 +107,8 @@ impl ConfigBuilder {
         for profile in self.named_profiles(&environment)? {
             let paths: Vec<_> = files.iter().flat_map(|file| file.beside(&profile)).collect();
             if paths.is_empty() {
-                let problem = format!("the profile {profile:?} has no file: expected `NAME-{profile}.yaml` beside `NAME.yaml`");
+                let problem =
+                    format!("the profile {profile:?} has no file: expected `NAME-{profile}.yaml` beside `NAME.yaml`");
                 return Err(Error::config(problem));
             }
             for path in paths {
@@ -118,9 +119,12 @@ impl ConfigBuilder {
 
         let mut written = native(files.into_iter().flat_map(|file| file.documents).collect())?;
         Scope { environment: &environment, properties: None }.resolve(&mut written);
-        let (code, variables, overrides) = (self.code.tree()?, environment.layer()?, self.overrides.tree()?);
-        refuse_stray_bindings(&variables, &[&written, &code, &overrides])?;
-        Config::new(layered([&written, &code, &variables, &overrides])?, Vec::new())
+        let mut above = [self.code.tree()?, environment.layer()?, self.overrides.tree()?];
+        above.iter_mut().for_each(spell_out_batch_off);
+        let [code, variables, overrides] = &above;
+        refuse_stray_bindings(variables, &[&written, code, overrides])?;
+        refuse_stray_bindings(overrides, &[&written, code, variables])?;
+        Config::new(layered([&written, code, variables, overrides])?, Vec::new())
     }
 
     fn named_profiles(&self, environment: &Environment) -> Result<Vec<String>> {
@@ -141,8 +145,37 @@ fn native(mut documents: Vec<Node>) -> Result<Node> {
         // As in Compose files, `x-` keys are a place for anchors.
         document.children.retain(|_, node| !node.name.starts_with("x-"));
         document.refuse_duplicates()?;
+        spell_out_batch_off(document);
     }
     layered(&documents)
+}
+
+/// Turns `batch: off` into unset keys, so that it hides the batch of a weaker layer and a stronger one can set another.
+fn spell_out_batch_off(layer: &mut Node) {
+    layer.visit_mut(&mut |node| {
+        let is_consumer = node.name.eq_ignore_ascii_case("consumer");
+        let Some(batch) = node.children.get_mut("batch").filter(|_| is_consumer) else { return };
+        if batch.text().is_some_and(super::values::is_off) {
+            batch.value = Value::Absent;
+            let origin = batch.origin.clone();
+            ["size", "wait"].into_iter().for_each(|key| batch.entry(&[key], &origin).value = Value::Null);
+        }
+    });
+}
+
+/// Refuses an override for a binding that no other layer has, unless it says what the binding is: the name is likely
+/// misspelt.
+fn refuse_stray_bindings(overrides: &Node, others: &[&Node]) -> Result<()> {
+    let known: Vec<_> = others.iter().filter_map(|layer| layer.child("bindings")).collect();
+    for binding in overrides.child("bindings").iter().flat_map(|bindings| bindings.children.values()) {
+        let is_defined = binding.child("destination").is_some() || known.is_empty();
+        if !is_defined && known.iter().all(|known| known.child(&binding.name).is_none()) {
+            let names = known.iter().flat_map(|known| known.children.values()).map(|known| known.name.as_str());
+            let hint = suggestion(&binding.name, names);
+            return Err(binding.origin.error(format!("no such binding (a new one needs a `destination`); {hint}")));
+        }
+    }
+    Ok(())
 }
 
 impl fmt::Debug for ConfigBuilder {

@@ -87,7 +87,8 @@ impl Writer {
     /// `RABBIT_PASSWORD` for `binders.rabbit.password`, numbered if it is taken.
     fn new_variable(&self, key: &str) -> String {
         let words = split(key).into_iter().skip(1).collect::<Vec<_>>().join("_").to_uppercase();
-        let name = if words.is_empty() { "BINDER".to_owned() } else { words.replace(|c: char| !c.is_alphanumeric(), "_") };
+        let name =
+            if words.is_empty() { "BINDER".to_owned() } else { words.replace(|c: char| !c.is_alphanumeric(), "_") };
         let numbered = (2..).map(|number| format!("{name}_{number}"));
         std::iter::once(name.clone()).chain(numbered).find(|name| !self.variables.contains(name)).unwrap_or_default()
     }

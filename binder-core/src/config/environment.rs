@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::keys::TOP_LEVEL;
-use super::tree::{MAX_DEPTH, Node, Origin, Scalar, Value, fold, suggestion};
+use super::tree::{MAX_DEPTH, Node, Origin, Scalar, Value, fold};
 use crate::Result;
 
 const PREFIX: &str = "MULTIBINDER_";
@@ -63,17 +63,4 @@ fn path_of(variable: &str) -> Vec<String> {
         }
     }
     path
-}
-
-/// Refuses variables for a binding that nothing else has, unless they give its destination: the name is likely misspelt.
-pub(super) fn refuse_stray_bindings(variables: &Node, others: &[&Node]) -> Result<()> {
-    let known: Vec<_> = others.iter().filter_map(|layer| layer.child("bindings")).collect();
-    for binding in variables.child("bindings").iter().flat_map(|bindings| bindings.children.values()) {
-        if binding.child("destination").is_none() && known.iter().all(|known| known.child(&binding.name).is_none()) {
-            let names = known.iter().flat_map(|known| known.children.values()).map(|known| known.name.as_str());
-            let hint = suggestion(&binding.name, names);
-            return Err(binding.origin.error(format!("no such binding (a new one needs its DESTINATION); {hint}")));
-        }
-    }
-    Ok(())
 }

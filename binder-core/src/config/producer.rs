@@ -13,7 +13,9 @@ use crate::spi::{ProducerSpec, RequiredGroup};
 pub(super) fn resolve(binding: &Binding) -> Result<(ProducerSpec, Vec<String>)> {
     let common = binding.keys_without(&["binder", "group"])?;
     let Ok([destination]) = <[String; 1]>::try_from(binding.destinations(&common)?) else {
-        return Err(binding.section.invalid("destination", "a producer has one destination; give each its own binding"));
+        return Err(binding
+            .section
+            .invalid("destination", "a producer has one destination; give each its own binding"));
     };
     let source = binding.section.named("producer");
     let (keys, sections) = parse_side::<ProducerKeys>(&source)?;
@@ -42,11 +44,11 @@ pub(super) fn resolve(binding: &Binding) -> Result<(ProducerSpec, Vec<String>)> 
 impl Config {
     /// The group as its consumer binding has it, or else as the producer's own binding and the defaults do.
     pub(super) fn required_group(&self, producer: &Binding, destination: &str, group: &str) -> Result<RequiredGroup> {
-        let binder = |binding| self.binder_key(binding).node.text().map(fold);
+        let binder = |binding: &Binding| self.binder_key(binding).node.text().map(fold);
         let is_member = |other: &&Binding| {
             other.section.node.child("group").and_then(Node::text).map(str::trim) == Some(group)
                 && reads(other, destination)
-                && binder(*other).zip(binder(producer)).is_none_or(|(theirs, ours)| theirs == ours)
+                && binder(other).zip(binder(producer)).is_none_or(|(theirs, ours)| theirs == ours)
         };
         let member = self.bindings.values().find(is_member);
         let binding = match member {

@@ -22,7 +22,10 @@ pub(crate) fn json_schema(registry: &Registry) -> Value {
         let has_type = json!({ "type": "object", "required": ["type"], "properties": { "type": { "const": kind } } });
         by_type.push(json!({ "if": has_type, "then": entry }));
         let any_type = json!({ "type": "object", "required": ["type"] });
-        by_name.insert(kind.to_owned(), json!({ "if": any_type, "then": { "$ref": "#/definitions/binder" }, "else": entry }));
+        by_name.insert(
+            kind.to_owned(),
+            json!({ "if": any_type, "then": { "$ref": "#/definitions/binder" }, "else": entry }),
+        );
     }
     let mut binding = closed::<BindingKeys>();
     binding["properties"]["consumer"] = consumer;
@@ -30,6 +33,9 @@ pub(crate) fn json_schema(registry: &Registry) -> Value {
     definitions.insert("binding".to_owned(), binding);
     definitions.insert("binder".to_owned(), inline::<BinderKeys>());
     definitions.values_mut().for_each(allow_placeholders);
+    let batch = &mut definitions["binding"]["properties"]["consumer"]["properties"]["batch"];
+    batch["type"] = json!(["object", "null", "string", "boolean"]);
+    batch["pattern"] = "^off$".into();
     definitions["binder"]["allOf"] = by_type.into();
 
     let binding = json!({ "$ref": "#/definitions/binding" });

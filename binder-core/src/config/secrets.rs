@@ -27,5 +27,9 @@ pub(super) fn shown_name(parent: &str, node: &Node, resembles_a_key: bool) -> St
         let start = if node.name[end..].starts_with('@') { "" } else { &node.name[..end] };
         return format!("{start}…");
     }
-    if parent.starts_with("binders") && !node.is_set() && !resembles_a_key { "…".to_owned() } else { node.name.clone() }
+    if parent.starts_with("binders") && !node.is_set() && !resembles_a_key {
+        "…".to_owned()
+    } else {
+        node.name.clone()
+    }
 }

@@ -118,7 +118,7 @@ fn count(text: &str, min: u32, max: u32, alternative: &str) -> Result<u32, Strin
 }
 
 /// Tools that rewrite YAML 1.1 turn `off` into `false`.
-fn is_off(text: &str) -> bool {
+pub(super) fn is_off(text: &str) -> bool {
     super::reader::boolean(text) == Some(false)
 }
 
