@@ -1,1 +1,77 @@
-//! The RabbitMQ binder of multibinder.
+//! The RabbitMQ binder of multibinder, on [lapin](https://docs.rs/lapin).
+//!
+//! Services get it through the `rabbit` feature of the `multibinder` crate. Exchanges, queues and headers are named as
+//! Spring Cloud Stream names them, so that a Rust and a Java service can share queues.
+
+mod binder;
+mod binding;
+mod connection;
+mod dead_letters;
+mod errors;
+mod options;
+mod plan;
+mod publisher;
+mod route;
+mod topology;
+mod wire;
+
+use std::sync::Arc;
+
+use binder_core::Result;
+use binder_core::spi::{
+    Binder, BinderFactory, BinderSpec, Capabilities, ConsumerSpec, Plan, ProducerSpec, Schemas, async_trait,
+};
+
+use crate::binder::RabbitBinder;
+use crate::connection::Settings;
+use crate::options::{BinderOptions, ConsumerOptions, ProducerOptions};
+
+const KIND: &str = "rabbit";
+
+/// RabbitMQ, as the binder of type `rabbit`.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Rabbit;
+
+#[async_trait]
+impl BinderFactory for Rabbit {
+    fn kind(&self) -> &'static str {
+        KIND
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let mut capabilities = Capabilities::default();
+        capabilities.consumer_priority = true;
+        capabilities.message_priority = true;
+        capabilities.reports_unroutable = true;
+        capabilities.replays_to_group = true;
+        capabilities
+    }
+
+    fn schemas(&self) -> Schemas {
+        Schemas::of::<BinderOptions, ConsumerOptions, ProducerOptions>()
+    }
+
+    fn check_binder(&self, spec: &BinderSpec) -> Result<Vec<String>> {
+        Ok(Settings::of(spec)?.warnings)
+    }
+
+    fn check_consumer_section(&self, spec: &ConsumerSpec) -> Result<()> {
+        spec.section(KIND).parse::<ConsumerOptions>().map(drop)
+    }
+
+    fn check_producer_section(&self, spec: &ProducerSpec) -> Result<()> {
+        spec.section(KIND).parse::<ProducerOptions>().map(drop)
+    }
+
+    fn plan_consumer(&self, spec: &ConsumerSpec) -> Result<Plan> {
+        plan::consumer(spec)
+    }
+
+    fn plan_producer(&self, spec: &ProducerSpec) -> Result<Plan> {
+        plan::producer(spec)
+    }
+
+    async fn connect(&self, spec: &BinderSpec) -> Result<Arc<dyn Binder>> {
+        Ok(Arc::new(RabbitBinder::connect(Settings::of(spec)?).await?))
+    }
+}

@@ -79,7 +79,7 @@ pub(crate) struct ConsumerOptions {
     pub(crate) durable: Option<bool>,
     /// Whether to declare the queue and bind it to the exchange.
     pub(crate) declare_queue: Option<bool>,
-    /// The keys that bind the queue to the exchange. The default is `#`.
+    /// The keys that bind the queue to the exchange. The default is `#`, and on a direct exchange the destination too.
     pub(crate) routing_keys: Option<OneOrMany<String>>,
     /// Arguments of those bindings, as a `headers` exchange needs.
     pub(crate) binding_arguments: Arguments,
@@ -126,6 +126,8 @@ pub(crate) struct ConsumerOptions {
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
 pub(crate) struct DlqOptions {
+    /// Its name, under `required-groups` only. A consumer binding has `dead-letter.destination`.
+    pub(crate) name: Option<String>,
     /// Whether to declare the dead-letter queue and bind it to its exchange.
     pub(crate) declare: Option<bool>,
     /// `x-queue-type`.
@@ -136,7 +138,7 @@ pub(crate) struct DlqOptions {
     pub(crate) ttl: Option<Interval>,
     /// `x-dead-letter-exchange`: where expired dead letters go. The empty name is the default exchange.
     pub(crate) dead_letter_exchange: Option<String>,
-    /// `x-dead-letter-routing-key`. With `dead-letter-exchange` it defaults to the name of the group's queue.
+    /// `x-dead-letter-routing-key`: the key that they go with.
     pub(crate) dead_letter_routing_key: Option<String>,
     /// Further arguments, such as `x-expires`, `x-max-length` or `x-max-priority`.
     pub(crate) arguments: Arguments,

@@ -1,0 +1,158 @@
+//! The consumers of one channel, merged into one stream.
+//!
+//! A consumer's prefetch is fixed when it starts, and quorum queues refuse a limit on a whole channel. So the window is
+//! the sum of several consumers' prefetches, and it changes by adding and cancelling consumers.
+
+use std::collections::VecDeque;
+use std::task::{Context, Poll};
+
+use binder_core::{Error, ErrorKind, Result};
+use futures_util::StreamExt;
+use lapin::message::Delivery;
+use lapin::types::{FieldTable, ShortString};
+
+use crate::connection::Channel;
+use crate::errors::translate;
+
+pub(super) struct Intake {
+    queue: ShortString,
+    tag_prefix: String,
+    arguments: FieldTable,
+    /// The prefetch of each consumer, but for one that makes up a remainder.
+    step: u16,
+    consumers: Vec<Consumer>,
+    started: u64,
+    /// Deliveries not yet taken, each with its consumer's number, in the order of their tags.
+    arrived: VecDeque<(u64, Delivery)>,
+    last_taken: u64,
+}
+
+struct Consumer {
+    number: u64,
+    prefetch: usize,
+    stream: lapin::Consumer,
+    /// We cancelled it, so the end of its stream is no failure.
+    cancelled: bool,
+}
+
+impl Intake {
+    pub(super) fn new(queue: ShortString, tag_prefix: &str, arguments: FieldTable, step: usize) -> Self {
+        // Leaves room for the number in a tag's 255 bytes.
+        let tag_prefix = tag_prefix.chars().filter(|character| *character != '\0').take(50).collect();
+        let step = u16::try_from(step.max(1)).unwrap_or(u16::MAX);
+        Self {
+            queue,
+            tag_prefix,
+            arguments,
+            step,
+            consumers: Vec::new(),
+            started: 0,
+            arrived: VecDeque::new(),
+            last_taken: 0,
+        }
+    }
+
+    pub(super) fn has_consumers(&self) -> bool {
+        !self.consumers.is_empty()
+    }
+
+    /// Makes the prefetches add up to `window`. The least loaded consumers go first, because the broker stops counting
+    /// what a cancelled one holds.
+    pub(super) async fn resize(
+        &mut self,
+        channel: &Channel,
+        window: usize,
+        load_of: impl Fn(u64) -> usize,
+    ) -> Result<()> {
+        let mut kept: Vec<_> =
+            self.consumers.iter().filter(|it| !it.cancelled).map(|it| (it.number, it.prefetch)).collect();
+        let mut total: usize = kept.iter().map(|(_, prefetch)| prefetch).sum();
+        let mut surplus = Vec::new();
+        if total > window {
+            let waiting = |number| self.arrived.iter().filter(|(consumer, _)| *consumer == number).count();
+            kept.sort_by_cached_key(|(number, _)| std::cmp::Reverse(load_of(*number) + waiting(*number)));
+        }
+        while let Some((number, prefetch)) = kept.pop_if(|_| total > window) {
+            surplus.push(number);
+            total -= prefetch;
+        }
+        // Adding comes first, because a temporary queue goes with its last consumer.
+        while total < window {
+            let prefetch = u16::try_from(window - total).unwrap_or(u16::MAX).min(self.step);
+            self.add(channel, prefetch).await?;
+            total += usize::from(prefetch);
+        }
+        for consumer in self.consumers.iter_mut().filter(|consumer| surplus.contains(&consumer.number)) {
+            consumer.cancelled = true;
+            let cancelled = channel.basic_cancel(consumer.stream.tag(), Default::default()).await;
+            cancelled.map_err(|error| channel.failure(error))?;
+        }
+        Ok(())
+    }
+
+    async fn add(&mut self, channel: &Channel, prefetch: u16) -> Result<()> {
+        let (number, queue) = (self.started, &self.queue);
+        self.started += 1;
+        let tag = ShortString::truncated(format!("{}#{number}", self.tag_prefix));
+        channel.basic_qos(prefetch, Default::default()).await.map_err(|error| channel.failure(error))?;
+        let stream = channel.basic_consume(queue.clone(), tag, Default::default(), self.arguments.clone()).await;
+        let stream =
+            stream.map_err(|error| translate(format!("cannot consume from queue {:?}", queue.as_str()), error))?;
+        self.consumers.push(Consumer { number, prefetch: prefetch.into(), stream, cancelled: false });
+        Ok(())
+    }
+
+    /// Collects what lapin has received, and arranges a wake-up for more.
+    pub(super) fn gather(&mut self, channel: &Channel, context: &mut Context<'_>) -> Result<()> {
+        let merged = self.consumers.len() > 1;
+        loop {
+            let before = self.arrived.len();
+            self.drain_streams(channel, context)?;
+            if merged {
+                self.arrived.make_contiguous().sort_unstable_by_key(|(_, delivery)| delivery.delivery_tag);
+            }
+            let last = self.arrived.back().map_or(self.last_taken, |(_, delivery)| delivery.delivery_tag);
+            if last == self.last_taken + self.arrived.len() as u64 {
+                return Ok(());
+            }
+            // lapin hands deliveries out in order, so one that came after its stream was read is there by now. If not,
+            // it was sent to a consumer that is gone, and a cumulative acknowledgement would lose it.
+            if self.arrived.len() == before {
+                return Err(Error::new(ErrorKind::Connection, "a delivery was sent to a consumer that had ended"));
+            }
+        }
+    }
+
+    fn drain_streams(&mut self, channel: &Channel, context: &mut Context<'_>) -> Result<()> {
+        let mut outcome = Ok(());
+        self.consumers.retain_mut(|consumer| {
+            while let Poll::Ready(item) = consumer.stream.poll_next_unpin(context) {
+                match item {
+                    Some(Ok(delivery)) => {
+                        self.arrived.push_back((consumer.number, delivery));
+                        continue;
+                    }
+                    Some(Err(error)) => outcome = Err(channel.failure(error)),
+                    None if consumer.cancelled => {}
+                    None => outcome = Err(channel.link.loss().unwrap_or_else(|| cancelled_by_broker(&self.queue))),
+                }
+                return false;
+            }
+            true
+        });
+        outcome
+    }
+
+    /// The next of the gathered deliveries, with its consumer's number.
+    pub(super) fn take(&mut self) -> Option<(u64, Delivery)> {
+        self.arrived.pop_front().inspect(|(_, delivery)| self.last_taken = delivery.delivery_tag)
+    }
+}
+
+fn cancelled_by_broker(queue: &ShortString) -> Error {
+    let problem = format!(
+        "RabbitMQ cancelled the consumer of queue {:?}: the queue was deleted, or the consumer timeout passed",
+        queue.as_str()
+    );
+    Error::new(ErrorKind::Topology, problem).with_retryable(true)
+}

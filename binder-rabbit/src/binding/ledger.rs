@@ -1,0 +1,126 @@
+//! Turns settlements into as few acknowledgements as possible.
+
+use std::collections::BTreeMap;
+
+use binder_core::spi::Settlement;
+
+/// The AMQP deliveries that were handed to the runtime and that the broker still waits for.
+#[derive(Debug, Default)]
+pub(super) struct Ledger {
+    open: BTreeMap<u64, Entry>,
+    unsettled: usize,
+}
+
+#[derive(Debug)]
+struct Entry {
+    consumer: u64,
+    /// More than one in a batch from Spring, which is acknowledged only as a whole.
+    unsettled: usize,
+    returned: bool,
+}
+
+/// What to tell the broker.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reply {
+    Ack(u64),
+    AckUpTo(u64),
+    Requeue(u64),
+}
+
+impl Ledger {
+    /// Tags must be entered in order and without gaps, since acknowledging up to one covers every one before it.
+    pub(super) fn enter(&mut self, tag: u64, consumer: u64, messages: usize) {
+        self.open.insert(tag, Entry { consumer, unsettled: messages, returned: false });
+        self.unsettled += messages;
+    }
+
+    /// How many messages the runtime holds.
+    pub(super) fn unsettled(&self) -> usize {
+        self.unsettled
+    }
+
+    /// How many of the open deliveries came through this consumer.
+    pub(super) fn load_of(&self, consumer: u64) -> usize {
+        self.open.values().filter(|entry| entry.consumer == consumer).count()
+    }
+
+    /// The replies must be sent in order. Without `requeue`, what is returned stays open until the channel closes.
+    pub(super) fn settle(
+        &mut self,
+        settlements: impl IntoIterator<Item = (u64, Settlement)>,
+        requeue: bool,
+    ) -> Vec<Reply> {
+        let (mut replies, mut done) = (Vec::new(), Vec::new());
+        for (tag, settlement) in settlements {
+            let Some(entry) = self.open.get_mut(&tag).filter(|entry| entry.unsettled > 0) else { continue };
+            entry.unsettled -= 1;
+            entry.returned |= settlement != Settlement::Ack;
+            self.unsettled -= 1;
+            match (entry.unsettled, entry.returned) {
+                (0, false) => done.push(tag),
+                (0, true) if requeue => replies.push(Reply::Requeue(tag)),
+                _ => continue,
+            }
+            self.open.remove(&tag);
+        }
+        done.sort_unstable();
+        let oldest_open = self.open.first_key_value().map_or(u64::MAX, |(tag, _)| *tag);
+        let (prefix, rest) = done.split_at(done.partition_point(|tag| *tag < oldest_open));
+        replies
+            .extend(prefix.last().map(|last| if prefix.len() > 1 { Reply::AckUpTo(*last) } else { Reply::Ack(*last) }));
+        replies.extend(rest.iter().copied().map(Reply::Ack));
+        replies
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use binder_core::spi::Settlement::{Ack, Return};
+
+    use super::*;
+
+    fn ledger_of(sizes: &[usize]) -> Ledger {
+        let mut ledger = Ledger::default();
+        sizes.iter().zip(1..).for_each(|(size, tag)| ledger.enter(tag, 0, *size));
+        ledger
+    }
+
+    #[test]
+    fn a_settled_prefix_takes_one_frame_and_a_slow_job_delays_nothing() {
+        let mut ledger = ledger_of(&[1; 6]);
+        let replies = ledger.settle([(3, Ack), (1, Ack), (6, Ack), (2, Ack)], true);
+        assert_eq!(replies, [Reply::AckUpTo(3), Reply::Ack(6)]);
+        assert_eq!(ledger.settle([(5, Ack)], true), [Reply::Ack(5)]);
+        assert_eq!(ledger.settle([(4, Ack)], true), [Reply::Ack(4)]);
+    }
+
+    /// Plays the broker, which closes the channel over a tag that it does not wait for.
+    #[test]
+    fn the_broker_learns_exactly_what_was_settled_and_at_once() {
+        for seed in 0..500 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let sizes: Vec<_> = (0..random.usize(1..30)).map(|_| random.usize(1..4)).collect();
+            let (mut ledger, requeue) = (ledger_of(&sizes), random.bool());
+            let members = sizes.iter().zip(1..).flat_map(|(size, tag)| std::iter::repeat_n(tag, *size));
+            let mut left: Vec<_> = members.map(|tag| (tag, if random.u8(..8) == 0 { Return } else { Ack })).collect();
+            let returned: BTreeSet<u64> = left.iter().filter(|(_, how)| *how == Return).map(|(tag, _)| *tag).collect();
+            let mut awaited: BTreeSet<u64> = (1..=sizes.len() as u64).collect();
+            random.shuffle(&mut left);
+            while !left.is_empty() {
+                for reply in ledger.settle(left.split_off(random.usize(..left.len())), requeue) {
+                    let (Reply::Ack(tag) | Reply::AckUpTo(tag) | Reply::Requeue(tag)) = reply;
+                    assert!(awaited.contains(&tag), "seed {seed}: {reply:?}");
+                    let first = if reply == Reply::AckUpTo(tag) { 0 } else { tag };
+                    for tag in awaited.extract_if(first..=tag, |_| true) {
+                        assert_eq!(returned.contains(&tag), reply == Reply::Requeue(tag), "seed {seed}: {reply:?}");
+                    }
+                }
+                let kept = returned.iter().copied().filter(|_| !requeue);
+                assert_eq!(awaited, left.iter().map(|(tag, _)| *tag).chain(kept).collect(), "seed {seed}");
+                assert_eq!(ledger.unsettled(), left.len());
+            }
+        }
+    }
+}

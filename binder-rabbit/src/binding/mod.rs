@@ -1,0 +1,170 @@
+//! One binding on one channel of its own, so that a consumer timeout or a deleted queue ends no other.
+
+mod intake;
+mod ledger;
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use binder_core::spi::{Binding, ConsumerSpec, Delivery, Effect, Settlement, Slot, async_trait};
+use binder_core::{Error, Result};
+use futures_util::FutureExt;
+use lapin::options::{BasicAckOptions, BasicNackOptions};
+
+use self::intake::Intake;
+use self::ledger::{Ledger, Reply};
+use crate::connection::{Channel, Connections};
+use crate::plan;
+use crate::topology::{Inlet, Lifetime, bind_queue, declare_private_queue};
+use crate::wire::{self, MAX_BATCH_SIZE};
+
+pub(crate) struct RabbitBinding {
+    intake: Intake,
+    channel: Channel,
+    ledger: Ledger,
+    /// The most messages that the runtime may hold. None once intake has stopped.
+    window: usize,
+    /// The broker serves one consumer alone, and the next as soon as that one is cancelled. So this binding has one for
+    /// its whole life, wide enough for any window, and gives back what it holds only by closing.
+    single_active: bool,
+    counts_deliveries: bool,
+    max_expanded_size: usize,
+    last_route: Arc<str>,
+    consumer_priority: Effect,
+    queue_max_priority: Effect,
+}
+
+impl RabbitBinding {
+    pub(crate) async fn open(connections: &Arc<Connections>, spec: &ConsumerSpec, slot: Slot) -> Result<Self> {
+        let inlet = Inlet::of(spec)?;
+        let per_worker = slot.window.div_ceil(spec.concurrency.max(1));
+        let (asked, step) = match spec.max_concurrency > spec.concurrency && slot.rank.is_none() {
+            false => (slot.window, slot.window),
+            true if inlet.single_active => {
+                let widest = per_worker.saturating_mul(spec.max_concurrency);
+                (widest, widest)
+            }
+            true => (slot.window, per_worker),
+        };
+        let tag_prefix = inlet.options.consumer_tag_prefix.as_ref().unwrap_or(&spec.name);
+        let arguments = inlet.consumer_arguments(plan::x_priority(spec, slot.rank));
+        let mut intake = Intake::new(inlet.queue.name.clone(), tag_prefix, arguments, step);
+
+        let channel = connections.consuming_channel().await?;
+        let private = inlet.queue.lifetime == Lifetime::Private;
+        if private {
+            declare_private_queue(&channel, &inlet.queue).await?;
+        }
+        intake.resize(&channel, asked, |_| 0).await?;
+        // Last, because a private queue that never had a consumer is not deleted, and would fill.
+        if private {
+            bind_queue(&channel, &inlet.queue).await?;
+        }
+        Ok(Self {
+            intake,
+            channel,
+            ledger: Ledger::default(),
+            window: slot.window,
+            single_active: inlet.single_active,
+            counts_deliveries: inlet.quorum,
+            max_expanded_size: connections.settings.max_expanded_size,
+            last_route: "".into(),
+            consumer_priority: plan::consumer_priority(spec, &inlet, slot.rank),
+            queue_max_priority: plan::queue_max_priority(spec, &inlet),
+        })
+    }
+
+    /// Ready with `false` when no consumer is left to bring anything.
+    fn poll_deliveries(&mut self, context: &mut Context<'_>, into: &mut Vec<Delivery>) -> Poll<Result<bool>> {
+        self.intake.gather(&self.channel, context)?;
+        let before = into.len();
+        while self.ledger.unsettled() < self.window
+            && let Some((consumer, raw)) = self.intake.take()
+        {
+            let (tag, first) = (raw.delivery_tag, into.len());
+            if *self.last_route != *raw.routing_key.as_str() {
+                self.last_route = raw.routing_key.as_str().into();
+            }
+            let count = self.counts_deliveries.then(|| wire::earlier_deliveries(&raw).saturating_add(1));
+            let mut delivery = wire::decode(raw, tag.wrapping_mul(MAX_BATCH_SIZE), Some(self.last_route.clone()));
+            delivery.count = count;
+            wire::unpack(delivery, self.max_expanded_size, into);
+            self.ledger.enter(tag, consumer, into.len() - first);
+        }
+        let received = into.len() > before;
+        if received || !self.intake.has_consumers() { Poll::Ready(Ok(received)) } else { Poll::Pending }
+    }
+
+    /// lapin queues the frame on the first poll, and the rest of its future only waits until that is written.
+    fn reply(&mut self, reply: Reply) -> Result<()> {
+        let queued = match reply {
+            Reply::Ack(tag) => self.channel.basic_ack(tag, BasicAckOptions { multiple: false }).now_or_never(),
+            Reply::AckUpTo(tag) => self.channel.basic_ack(tag, BasicAckOptions { multiple: true }).now_or_never(),
+            Reply::Requeue(tag) => {
+                self.channel.basic_nack(tag, BasicNackOptions { multiple: false, requeue: true }).now_or_never()
+            }
+        };
+        queued.unwrap_or(Ok(())).map_err(|error| self.explain(error))
+    }
+
+    /// Only the consumers are told why the broker closed the channel.
+    fn explain(&mut self, error: lapin::Error) -> Error {
+        self.gather_now().err().unwrap_or_else(|| self.channel.failure(error))
+    }
+
+    fn gather_now(&mut self) -> Result<()> {
+        self.intake.gather(&self.channel, &mut Context::from_waker(Waker::noop()))
+    }
+}
+
+#[async_trait]
+impl Binding for RabbitBinding {
+    fn consumer_priority(&self) -> Effect {
+        self.consumer_priority.clone()
+    }
+
+    fn queue_max_priority(&self) -> Effect {
+        self.queue_max_priority.clone()
+    }
+
+    async fn receive(&mut self, into: &mut Vec<Delivery>) -> Result<()> {
+        match poll_fn(|context| self.poll_deliveries(context, into)).await? {
+            true => Ok(()),
+            false => Err(self.channel.link.lost().await),
+        }
+    }
+
+    async fn settle(&mut self, settlements: &[(u64, Settlement)]) -> Result<()> {
+        let settlements = settlements.iter().map(|(tag, settlement)| (tag / MAX_BATCH_SIZE, *settlement));
+        self.ledger.settle(settlements, !self.single_active).into_iter().try_for_each(|reply| self.reply(reply))
+    }
+
+    async fn set_window(&mut self, window: usize) -> Result<()> {
+        if self.window == 0 {
+            return Ok(());
+        }
+        self.window = window.max(1);
+        if self.single_active {
+            return Ok(());
+        }
+        self.intake.resize(&self.channel, self.window, |consumer| self.ledger.load_of(consumer)).await
+    }
+
+    async fn stop_intake(&mut self) -> Result<()> {
+        self.window = 0;
+        if self.single_active {
+            return Ok(());
+        }
+        self.intake.resize(&self.channel, 0, |_| 0).await?;
+        self.gather_now()?;
+        while let Some((_, raw)) = self.intake.take() {
+            self.reply(Reply::Requeue(raw.delivery_tag))?;
+        }
+        Ok(())
+    }
+
+    async fn close(self: Box<Self>) -> Result<()> {
+        self.channel.close().await
+    }
+}

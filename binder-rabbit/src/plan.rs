@@ -1,0 +1,220 @@
+//! What each setting becomes, and which will not do what they say.
+
+use std::time::Duration;
+
+use binder_core::Result;
+use binder_core::spi::{ConsumerSpec, Distribution, Effect, KeyOrder, OnUnroutable, Plan, ProducerSpec};
+
+use crate::KIND;
+use crate::options::{DeliveryLimit, Overflow, QueueType};
+use crate::topology::{DELIVERY_LIMIT_DEFAULT, Inlet, Lifetime, Outlet, PRIVATE_ID_LENGTH};
+
+const CONSUMER_TIMEOUT_DEFAULT: Duration = Duration::from_secs(30 * 60);
+
+/// The keys that do nothing but shape the declaration of the queue.
+const QUEUE_KEYS: [&str; 11] = [
+    "arguments",
+    "binding-arguments",
+    "dead-letter-arguments",
+    "delivery-limit",
+    "durable",
+    "expires",
+    "max-length",
+    "max-length-bytes",
+    "overflow",
+    "routing-keys",
+    "ttl",
+];
+
+pub(crate) fn consumer(spec: &ConsumerSpec) -> Result<Plan> {
+    let inlet = Inlet::of(spec)?;
+    let mut plan = Plan::default();
+    let mut queue = inlet.queue.name.to_string();
+    if inlet.queue.lifetime == Lifetime::Private {
+        queue.truncate(queue.len().saturating_sub(PRIVATE_ID_LENGTH));
+        queue.push_str("RANDOM");
+    }
+    plan.names = vec![("exchange", inlet.queue.exchange.name.to_string()), ("queue", queue)];
+    plan.names.extend(inlet.queue.keys.iter().map(|key| ("binding key", key.to_string())));
+    if inlet.has_dlq {
+        plan.names.push(("dead-letter exchange", inlet.dlq.exchange.name.to_string()));
+        plan.names.push(("dead-letter queue", inlet.dlq.name.to_string()));
+    }
+    plan.consumer_priority = match (spec.distribution, spec.max_concurrency) {
+        (Distribution::Spread, workers @ 2..) => {
+            let first = i64::from(spec.consumer_priority.unwrap_or(0));
+            let last = first.saturating_sub_unsigned(workers as u64 - 1);
+            Effect::Applied(format!("x-priority = {first} down to {last}"))
+        }
+        (Distribution::Spread, _) => consumer_priority(spec, &inlet, Some(0)),
+        _ => consumer_priority(spec, &inlet, None),
+    };
+    plan.queue_max_priority = queue_max_priority(spec, &inlet);
+    plan.counts_deliveries = inlet.quorum;
+    plan.warnings.extend(ineffective_settings(spec, &inlet));
+    plan.warnings.extend(ways_to_lose_messages(spec, &inlet));
+    plan.warnings.extend(outlasted_consumer_timeout(spec, &inlet));
+    Ok(plan)
+}
+
+pub(crate) fn x_priority(spec: &ConsumerSpec, rank: Option<u32>) -> Option<i64> {
+    (spec.consumer_priority.is_some() || rank.is_some())
+        .then(|| i64::from(spec.consumer_priority.unwrap_or(0)) - i64::from(rank.unwrap_or(0)))
+}
+
+pub(crate) fn consumer_priority(spec: &ConsumerSpec, inlet: &Inlet, rank: Option<u32>) -> Effect {
+    match x_priority(spec, rank) {
+        None => Effect::Unset,
+        Some(_) if inlet.single_active && !inlet.quorum => Effect::Ignored(
+            "a classic queue picks its single active consumer regardless of priority; use `rabbit.queue-type: quorum`"
+                .to_owned(),
+        ),
+        Some(priority) => Effect::Applied(format!("x-priority = {priority}")),
+    }
+}
+
+pub(crate) fn queue_max_priority(spec: &ConsumerSpec, inlet: &Inlet) -> Effect {
+    match spec.queue_max_priority {
+        None => Effect::Unset,
+        Some(levels) if inlet.queue.declare => Effect::Applied(format!("x-max-priority = {levels}")),
+        Some(_) => {
+            Effect::Ignored("the binding does not declare its queue; set x-max-priority where it is declared".into())
+        }
+    }
+}
+
+fn ineffective_settings(spec: &ConsumerSpec, inlet: &Inlet) -> Vec<String> {
+    let (section, options) = (spec.section(KIND), &inlet.options);
+    let private = inlet.queue.lifetime == Lifetime::Private;
+    let unused: Vec<_> =
+        QUEUE_KEYS.iter().filter(|key| section.is_set(key)).map(|key| format!("`rabbit.{key}`")).collect();
+    let undeclared = format!(
+        "{} can have no effect, because the binding does not declare its queue: set that where it is declared",
+        unused.join(", ")
+    );
+    let ordered = spec.key_order == KeyOrder::Group && spec.instance_index.is_none() && !private;
+    holding([
+        (!inlet.queue.declare && !unused.is_empty(), &undeclared),
+        (
+            ordered && !inlet.single_active,
+            "`key-order: group` does not hold with `rabbit.single-active-consumer: false`: remove that, or set \
+             `instance-index`",
+        ),
+        (
+            ordered && inlet.single_active && !inlet.queue.declare,
+            "`key-order: group` holds only if the queue was declared with x-single-active-consumer, and the binding does \
+             not declare it",
+        ),
+        (
+            private
+                && (options.queue_type == Some(QueueType::Quorum)
+                    || options.declare_queue.or(options.declare) == Some(false)),
+            "`rabbit.queue-type` and `rabbit.declare` do not apply to the private classic queue of a binding without a \
+             group: set `group`",
+        ),
+        (private && spec.instance_index.is_some(), "`instance-index` has no effect without a group: set `group`"),
+        (
+            spec.instance_index.is_none() && spec.instance_count.is_some_and(|count| count > 1),
+            "`instance-count` has no effect by itself: set `instance-index` too",
+        ),
+    ])
+}
+
+fn ways_to_lose_messages(spec: &ConsumerSpec, inlet: &Inlet) -> Vec<String> {
+    let options = &inlet.options;
+    if !inlet.queue.declare {
+        return Vec::new();
+    }
+    let keeps_drops = inlet.queue.arguments.contains_key("x-dead-letter-exchange");
+    let bounded = options.max_length.is_some() || options.max_length_bytes.is_some();
+    let limit = match options.delivery_limit {
+        _ if !inlet.quorum => None,
+        Some(DeliveryLimit::Times(times)) => Some(times.get()),
+        Some(DeliveryLimit::Broker) => Some(DELIVERY_LIMIT_DEFAULT),
+        None if options.dead_letter_arguments => Some(DELIVERY_LIMIT_DEFAULT),
+        Some(DeliveryLimit::Unlimited) | None => None,
+    };
+    holding([
+        (
+            bounded && options.overflow.is_none() && !keeps_drops,
+            "when the queue is full the broker drops its oldest messages, though they were confirmed: set \
+             `rabbit.overflow` to `reject-publish`, or to `drop-head` if that is meant",
+        ),
+        (
+            options.overflow == Some(Overflow::RejectPublishDlx),
+            "`rabbit.overflow: reject-publish-dlx` dead-letters a copy each time that a refused send is tried again: \
+             use `reject-publish`",
+        ),
+        (
+            limit.is_some() && !keeps_drops,
+            "past `rabbit.delivery-limit` the broker drops a message: set it to `unlimited`, or set \
+             `rabbit.dead-letter-arguments` (Spring's `auto-bind-dlq`)",
+        ),
+        (
+            keeps_drops
+                && spec.source.is_set("max-deliveries")
+                && limit.is_some_and(|limit| spec.max_deliveries.is_none_or(|most| most > limit)),
+            "the queue's delivery limit dead-letters a message before `max-deliveries` does: raise `rabbit.delivery-limit`",
+        ),
+    ])
+}
+
+fn outlasted_consumer_timeout(spec: &ConsumerSpec, inlet: &Inlet) -> Option<String> {
+    let limit = inlet.options.consumer_timeout.map_or(CONSUMER_TIMEOUT_DEFAULT, |timeout| timeout.0);
+    let key = match spec.timeout {
+        Some(timeout) if timeout >= limit => "timeout",
+        None if spec.source.is_set("timeout") && inlet.options.consumer_timeout.is_none() => "timeout",
+        _ if spec.max_attempts.is_none() && inlet.options.consumer_timeout.is_none() => "max-attempts",
+        _ => return None,
+    };
+    Some(format!(
+        "`{key}` lets a message stay unsettled past RabbitMQ's consumer timeout ({}s), when the broker takes it back and \
+         delivers it again: raise `rabbit.consumer-timeout`",
+        limit.as_secs()
+    ))
+}
+
+pub(crate) fn producer(spec: &ProducerSpec) -> Result<Plan> {
+    let outlet = Outlet::of(spec)?;
+    let options = &outlet.options;
+    let mut plan = Plan::default();
+    let key = if options.routing_key_from.is_some() { "FROM-MESSAGE" } else { outlet.routing_key.as_str() };
+    let key = outlet.partitions.map_or(key.to_owned(), |count| format!("{key}-0 to {key}-{}", count.get() - 1));
+    plan.names = vec![("exchange", outlet.exchange.name.to_string()), ("routing key", key)];
+    plan.names.extend(outlet.required.iter().map(|required| ("queue", required.inlet.queue.name.to_string())));
+    let partitions_wanted = spec.partition_count.is_some_and(|count| count > 1) && options.partitioned.is_none();
+    let guesses = spec.required_groups.iter().any(|group| !group.has_binding);
+    plan.warnings = holding([
+        (
+            partitions_wanted && outlet.partitions.is_none(),
+            "`partition-count` has no effect with this exchange type or routing key: set `rabbit.partitioned` to true if \
+             the consumers have an `instance-index`, and otherwise to false",
+        ),
+        (
+            partitions_wanted && outlet.partitions.is_some() && guesses,
+            "`partition-count` gives a required group no partition queues: set `rabbit.partitioned` to true if its \
+             consumers have an `instance-index`, and otherwise to false",
+        ),
+        (
+            outlet.exchange.delayed
+                && spec.source.is_set("on-unroutable")
+                && spec.on_unroutable != OnUnroutable::Ignore,
+            "`on-unroutable` has no effect on a delayed exchange, which routes a message only when it is due: use \
+             `required-groups`",
+        ),
+        (
+            options.delay_from.is_some() && !outlet.exchange.delayed && outlet.exchange.declare,
+            "`rabbit.delay-from` has no effect on a plain exchange: set `rabbit.delayed-exchange`",
+        ),
+        (
+            options.required_groups.is_some() && !guesses,
+            "`rabbit.required-groups` has no effect, because no required group lacks a consumer binding: set those keys \
+             under that binding's `consumer.rabbit`",
+        ),
+    ]);
+    Ok(plan)
+}
+
+fn holding<const N: usize>(warnings: [(bool, &str); N]) -> Vec<String> {
+    warnings.into_iter().filter(|(holds, _)| *holds).map(|(_, warning)| warning.to_owned()).collect()
+}

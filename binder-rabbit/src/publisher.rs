@@ -1,0 +1,259 @@
+//! Pipelined, confirmed publishing. One task per producer, on the binder's thread, owns the channel.
+
+use std::collections::{HashMap, VecDeque};
+use std::future::{poll_fn, ready};
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::SystemTime;
+
+use binder_core::spi::{Outgoing, Producer, Receipt, async_trait};
+use binder_core::{Error, ErrorKind, Result};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use lapin::Confirmation;
+use lapin::options::BasicPublishOptions;
+use lapin::protocol::AMQPSoftError::PRECONDITIONFAILED;
+use lapin::types::ShortString;
+use tokio::sync::{mpsc, watch};
+use tokio::task::AbortHandle;
+
+use crate::connection::{Channel, Connections};
+use crate::errors::{invalid_message, refusal};
+use crate::route::Route;
+use crate::wire::table;
+
+/// Payloads up to this size are taken to be within any broker's limit.
+const SMALL: usize = 1024;
+
+type Batch = Vec<(Outgoing, Receipt)>;
+
+pub(crate) struct Publisher {
+    batches: mpsc::UnboundedSender<Batch>,
+    failure: watch::Receiver<Option<Error>>,
+    task: AbortHandle,
+}
+
+impl Publisher {
+    pub(crate) async fn open(connections: &Arc<Connections>, route: Route) -> Result<Self> {
+        let mut pipeline = Pipeline {
+            channel: Arc::new(connections.publishing_channel().await?),
+            connections: connections.clone(),
+            route,
+            waiting: VecDeque::new(),
+            in_flight: VecDeque::new(),
+            returned: HashMap::new(),
+            published: 0,
+            first_id: fastrand::u128(..),
+            largest_tried: SMALL,
+            size_limit: usize::MAX,
+        };
+        let (batches, mut received) = mpsc::unbounded_channel();
+        let (report, failure) = watch::channel(None);
+        let task = connections.thread.handle().spawn(async move {
+            if let Err(error) = pipeline.run(&mut received).await {
+                report.send_replace(Some(error.clone()));
+                let in_flight = pipeline.in_flight.drain(..).map(|flight| flight.send);
+                in_flight.chain(pipeline.waiting.drain(..)).for_each(|send| send.receipt.complete(Err(error.clone())));
+            }
+        });
+        Ok(Self { batches, failure, task: task.abort_handle() })
+    }
+}
+
+#[async_trait]
+impl Producer for Publisher {
+    fn send(&mut self, batch: Batch) {
+        // If the task has ended, dropping the receipts says so.
+        let _ = self.batches.send(batch);
+    }
+
+    async fn failed(&mut self) -> Error {
+        let reported = self.failure.wait_for(Option::is_some).await.ok().and_then(|failure| failure.clone());
+        reported.unwrap_or_else(|| Error::new(ErrorKind::Connection, "the producer has stopped"))
+    }
+
+    async fn close(self: Box<Self>) {}
+}
+
+impl Drop for Publisher {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+struct Send {
+    outgoing: Outgoing,
+    receipt: Receipt,
+    /// It came back once, and the queues have been declared again since.
+    is_second_try: bool,
+}
+
+struct Flight {
+    send: Send,
+    number: u64,
+    id: ShortString,
+    confirmation: BoxFuture<'static, lapin::Result<Confirmation>>,
+}
+
+struct Pipeline {
+    connections: Arc<Connections>,
+    channel: Arc<Channel>,
+    route: Route,
+    waiting: VecDeque<Send>,
+    in_flight: VecDeque<Flight>,
+    /// The ids of messages that came back, each with the number of the last flight that it can have been.
+    returned: HashMap<ShortString, u64>,
+    published: u64,
+    first_id: u128,
+    largest_tried: usize,
+    /// The broker tells its limit only by closing a channel.
+    size_limit: usize,
+}
+
+impl Pipeline {
+    async fn run(&mut self, batches: &mut mpsc::UnboundedReceiver<Batch>) -> Result<()> {
+        let mut changes = self.channel.link.changes();
+        loop {
+            self.publish_waiting();
+            tokio::select! {
+                answer = oldest_answer(&mut self.in_flight) => match self.complete_answered(answer) {
+                    Ok(returned) => self.try_again(returned).await?,
+                    Err(error) => {
+                        self.recover(error).await?;
+                        changes = self.channel.link.changes();
+                    }
+                },
+                batch = batches.recv() => {
+                    let Some(batch) = batch else { return Ok(()) };
+                    let sends = batch.into_iter().map(|(outgoing, receipt)| Send { outgoing, receipt, is_second_try: false });
+                    self.waiting.extend(sends);
+                }
+                change = changes.changed() => if change.is_err() {
+                    return Err(self.channel.link.lost().await);
+                },
+            }
+        }
+    }
+
+    fn publish_waiting(&mut self) {
+        if self.waiting.is_empty() {
+            return;
+        }
+        // lapin would buffer them without bound, and send them long after their senders gave up.
+        if let Some(reason) = self.channel.link.blocked() {
+            let blocked = Error::new(ErrorKind::Backpressure, format!("RabbitMQ takes no messages for now: {reason}"));
+            return self.waiting.drain(..).for_each(|send| send.receipt.complete(Err(blocked.clone())));
+        }
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let frame_max = self.channel.link.frame_max();
+        while let Some(send) = self.waiting.pop_front() {
+            let size = send.outgoing.message().payload().len();
+            if size > self.size_limit {
+                let problem = format!("the payload has {size} bytes, and RabbitMQ takes at most {}", self.size_limit);
+                send.receipt.complete(Err(invalid_message(problem)));
+                continue;
+            }
+            // It may close the channel, and earlier messages that lost their confirms would be sent twice.
+            if size > self.largest_tried && !self.in_flight.is_empty() {
+                return self.waiting.push_front(send);
+            }
+            match self.publish(&send.outgoing, now, frame_max) {
+                Ok((id, confirmation)) => {
+                    self.largest_tried = self.largest_tried.max(size);
+                    self.published += 1;
+                    self.in_flight.push_back(Flight { send, number: self.published, id, confirmation });
+                }
+                Err(error) => send.receipt.complete(Err(error)),
+            }
+        }
+    }
+
+    fn publish(
+        &self,
+        outgoing: &Outgoing,
+        now: u64,
+        frame_max: usize,
+    ) -> Result<(ShortString, BoxFuture<'static, lapin::Result<Confirmation>>)> {
+        let (exchange, key) = (self.route.exchange(), self.route.routing_key(outgoing)?);
+        let position = outgoing.position();
+        let id = position.and_then(|position| table::name(position.id.as_ref()?).ok());
+        let id = id.unwrap_or_else(|| format!("{:032x}", self.first_id.wrapping_add(self.published.into())).into());
+        let sent = position.and_then(|position| u64::try_from(position.timestamp? / 1000).ok()).unwrap_or(now);
+        let properties = self.route.properties(outgoing, frame_max)?.with_message_id(id.clone()).with_timestamp(sent);
+        let options = BasicPublishOptions { mandatory: self.route.is_mandatory(), immediate: false };
+        let (channel, payload) = (self.channel.clone(), outgoing.message().payload().clone());
+        let mut confirmation =
+            async move { channel.basic_publish(exchange, key, options, &payload, properties).await?.await }.boxed();
+        // The first poll queues the frames, which fixes the order. The rest only waits.
+        if let Some(answer) = (&mut confirmation).now_or_never() {
+            confirmation = ready(answer).boxed();
+        }
+        Ok((id, confirmation))
+    }
+
+    /// Completes the oldest send, and each after it that has its answer too. Gives back those that deserve a second try.
+    fn complete_answered(&mut self, oldest: lapin::Result<Confirmation>) -> lapin::Result<Vec<Send>> {
+        let mut second_tries = Vec::new();
+        let mut next = Some(oldest);
+        while let Some(answer) = next {
+            let confirmation = answer.inspect_err(|_| self.waiting.extend(second_tries.drain(..)))?;
+            let accepted = confirmation.is_ack();
+            // lapin attaches a return to whichever confirm comes next, which is its own or that of an earlier message.
+            if let Some(id) = confirmation.take_message().and_then(|returned| returned.properties.message_id().clone())
+            {
+                self.returned.insert(id, self.published);
+            }
+            let Some(Flight { send, number, id, .. }) = self.in_flight.pop_front() else { break };
+            if !accepted {
+                let problem = "RabbitMQ refused the message: a queue is full, or unavailable";
+                send.receipt.complete(Err(Error::new(ErrorKind::Backpressure, problem)));
+            } else if self.returned.get(&id).is_none_or(|last| *last < number) {
+                send.receipt.complete(Ok(()));
+            } else if !send.is_second_try && self.route.can_repair() {
+                second_tries.push(Send { is_second_try: true, ..send });
+            } else {
+                send.receipt.complete(Err(self.route.unroutable(&send.outgoing)));
+            }
+            next = oldest_answer(&mut self.in_flight).now_or_never();
+        }
+        let oldest_left = self.in_flight.front().map_or(u64::MAX, |flight| flight.number);
+        self.returned.retain(|_, last| *last >= oldest_left);
+        Ok(second_tries)
+    }
+
+    /// A message that comes back though its queue is required means that the queue was deleted.
+    async fn try_again(&mut self, sends: Vec<Send>) -> Result<()> {
+        if sends.is_empty() {
+            return Ok(());
+        }
+        sends.into_iter().rev().for_each(|send| self.waiting.push_front(send));
+        self.route.repair(&self.connections).await
+    }
+
+    /// Goes on after the channel was closed over one oversize message. Any other failure ends the producer.
+    async fn recover(&mut self, error: lapin::Error) -> Result<()> {
+        let limit = refusal(&error, PRECONDITIONFAILED).and_then(size_limit_in);
+        let Some(limit) = limit.filter(|limit| *limit < self.size_limit) else {
+            // The runtime provisions a dead-letter exchange only with its consumer, which may be running still.
+            if matches!(self.route, Route::DeadLetter(_)) && self.channel.link.loss().is_none() {
+                self.route.repair(&self.connections).await?;
+            }
+            return Err(self.channel.failure(error));
+        };
+        self.size_limit = limit;
+        while let Some(flight) = self.in_flight.pop_back() {
+            self.waiting.push_front(flight.send);
+        }
+        self.channel = Arc::new(self.connections.publishing_channel().await?);
+        Ok(())
+    }
+}
+
+fn oldest_answer(in_flight: &mut VecDeque<Flight>) -> impl Future<Output = lapin::Result<Confirmation>> {
+    poll_fn(|context| in_flight.front_mut().map_or(Poll::Pending, |flight| flight.confirmation.poll_unpin(context)))
+}
+
+/// The broker says "message size 2000 is larger than configured max size 1000".
+fn size_limit_in(words: &str) -> Option<usize> {
+    words.split_once("message size")?.1.rsplit_once("max size ")?.1.trim().parse().ok()
+}

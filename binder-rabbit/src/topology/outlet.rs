@@ -1,0 +1,120 @@
+//! A producer's side of the topology.
+
+use std::num::NonZeroU32;
+
+use binder_core::Result;
+use binder_core::spi::{OnUnroutable, OneOrMany, ProducerSpec, RequiredGroup, Section};
+use lapin::types::ShortString;
+
+use super::{Exchange, Inlet, short};
+use crate::KIND;
+use crate::options::{ConsumerOptions, ProducerOptions};
+
+/// Where a producer sends, and the queues that must be there first.
+#[derive(Debug, Clone)]
+pub(crate) struct Outlet {
+    pub(crate) options: ProducerOptions,
+    pub(crate) exchange: Exchange,
+    pub(crate) routing_key: ShortString,
+    /// Set if the routing key gets a partition's suffix.
+    pub(crate) partitions: Option<NonZeroU32>,
+    /// Whether the broker is to return what reaches no queue.
+    pub(crate) mandatory: bool,
+    pub(crate) required: Vec<Required>,
+}
+
+/// One queue of a required group.
+#[derive(Debug, Clone)]
+pub(crate) struct Required {
+    pub(crate) inlet: Inlet,
+    /// The configuration says how the queue is bound. Otherwise that is a guess, made only for a new queue.
+    pub(super) keys_are_known: bool,
+}
+
+impl Outlet {
+    pub(crate) fn of(spec: &ProducerSpec) -> Result<Self> {
+        let section = spec.section(KIND);
+        let options: ProducerOptions = section.parse()?;
+        let exchange = Exchange::of(&spec.destination, &with_exchange(ConsumerOptions::default(), &options), &section)?;
+        if options.partitioned == Some(true) && exchange.routing == "fanout" {
+            return Err(section.invalid("partitioned", "a fanout exchange would copy every message to every partition"));
+        }
+        let partitions = partitions(spec, &options, &exchange);
+        let routing_key = options.routing_key.clone().unwrap_or_else(|| spec.destination.clone());
+        if let Some(count) = partitions {
+            short(format!("{routing_key}-{count}"), &section, "routing-key")?;
+        }
+        let mut outlet = Self {
+            routing_key: short(routing_key, &section, "routing-key")?,
+            partitions,
+            // The plugin routes a message only when it is due, and so returns every one.
+            mandatory: !exchange.delayed
+                && (spec.on_unroutable != OnUnroutable::Ignore || !spec.required_groups.is_empty()),
+            exchange,
+            options,
+            required: Vec::new(),
+        };
+        for group in &spec.required_groups {
+            outlet.require(group, &section)?;
+        }
+        Ok(outlet)
+    }
+
+    fn require(&mut self, group: &RequiredGroup, section: &Section) -> Result<()> {
+        let mut consumer = group.consumer.clone();
+        let (mut options, mut blamed) = (consumer.section(KIND).parse::<ConsumerOptions>()?, consumer.section(KIND));
+        let mut queues = consumer.instance_index.and(consumer.instance_count.or(self.partitions.map(NonZeroU32::get)));
+        if !group.has_binding {
+            if let Some(given) = &self.options.required_groups {
+                (options, blamed) = (given.clone(), section.clone());
+            }
+            options = with_exchange(options, &self.options);
+            if self.options.partitioned == Some(true) {
+                queues = self.partitions.map(NonZeroU32::get);
+                (consumer.instance_count, consumer.partition_count) = (queues, queues);
+            }
+        }
+        let keys_are_known = group.has_binding || options.routing_keys.is_some();
+        if !keys_are_known && (queues.is_some() || self.exchange.routing == "direct") {
+            options.routing_keys = self.options.routing_key.clone().map(|key| OneOrMany(vec![key]));
+        }
+        // The runtime's dead letters need a consumer, which provisions for them. The broker's do not.
+        consumer.dead_letter = false;
+        for index in queues.map_or(vec![consumer.instance_index], |count| (0..count).map(Some).collect()) {
+            consumer.instance_index = index;
+            let inlet = Inlet::with_options(&consumer, options.clone(), &blamed)?;
+            self.required.push(Required { inlet, keys_are_known });
+        }
+        Ok(())
+    }
+}
+
+/// A `partition-count` may have been written for another broker, with consumers that know of no partitions.
+fn partitions(spec: &ProducerSpec, options: &ProducerOptions, exchange: &Exchange) -> Option<NonZeroU32> {
+    let instances = spec.required_groups.iter().find(|group| group.consumer.instance_index.is_some());
+    let count = spec.partition_count.or(instances.and_then(|group| group.consumer.instance_count));
+    let is_harmless = exchange.routing == "topic"
+        && !exchange.name.is_empty()
+        && options.routing_key.is_none()
+        && options.routing_key_from.is_none();
+    match options.partitioned {
+        Some(true) => NonZeroU32::new(count.unwrap_or(1)),
+        None if is_harmless || instances.is_some() => count.and_then(NonZeroU32::new),
+        _ => None,
+    }
+}
+
+fn with_exchange(queue: ConsumerOptions, producer: &ProducerOptions) -> ConsumerOptions {
+    ConsumerOptions {
+        declare: queue.declare.or(producer.declare),
+        prefix: producer.prefix.clone(),
+        exchange: producer.exchange.clone(),
+        exchange_type: producer.exchange_type.clone(),
+        exchange_durable: producer.exchange_durable,
+        exchange_auto_delete: producer.exchange_auto_delete,
+        exchange_arguments: producer.exchange_arguments.clone(),
+        delayed_exchange: producer.delayed_exchange,
+        declare_exchange: producer.declare_exchange.or(producer.declare),
+        ..queue
+    }
+}
