@@ -1,1 +1,79 @@
-//! The Pulsar binder of multibinder.
+//! The Apache Pulsar binder of multibinder.
+//!
+//! Services get it from the `multibinder` crate's `pulsar` feature. Building it needs `protoc`.
+//!
+//! It speaks Pulsar's binary protocol itself, with the `pulsar` crate's protocol types. That crate's consumer asks for
+//! more messages as they arrive, not as they are settled, so a busy worker would hoard jobs and priorities would not work.
+
+mod binder;
+mod client;
+mod consumer;
+mod format;
+mod options;
+mod plan;
+mod producer;
+mod provision;
+mod settings;
+mod subscription;
+mod topic;
+
+use std::sync::Arc;
+
+use binder_core::Result;
+use binder_core::spi::{
+    Binder, BinderFactory, BinderSpec, Capabilities, ConsumerSpec, Plan, ProducerSpec, Schemas, async_trait,
+};
+
+use crate::options::{BinderOptions, ConsumerOptions, ProducerOptions};
+use crate::settings::Settings;
+
+const KIND: &str = "pulsar";
+
+/// The binder of type `pulsar`.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Pulsar;
+
+#[async_trait]
+impl BinderFactory for Pulsar {
+    fn kind(&self) -> &'static str {
+        KIND
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let mut capabilities = Capabilities::default();
+        capabilities.consumer_priority = true;
+        capabilities.keeps_history = true;
+        // A broker that cannot store a message closes the producer, and takes nothing more from it.
+        capabilities.ordered_sends = true;
+        capabilities
+    }
+
+    fn schemas(&self) -> Schemas {
+        Schemas::of::<BinderOptions, ConsumerOptions, ProducerOptions>()
+    }
+
+    fn check_binder(&self, spec: &BinderSpec) -> Result<Vec<String>> {
+        Settings::of(spec).map(|_| Vec::new())
+    }
+
+    fn check_consumer_section(&self, spec: &ConsumerSpec) -> Result<()> {
+        spec.section(KIND).parse::<ConsumerOptions>().map(drop)
+    }
+
+    fn check_producer_section(&self, spec: &ProducerSpec) -> Result<()> {
+        spec.section(KIND).parse::<ProducerOptions>().map(drop)
+    }
+
+    fn plan_consumer(&self, spec: &ConsumerSpec) -> Result<Plan> {
+        plan::consumer(spec)
+    }
+
+    fn plan_producer(&self, spec: &ProducerSpec) -> Result<Plan> {
+        plan::producer(spec)
+    }
+
+    async fn connect(&self, spec: &BinderSpec) -> Result<Arc<dyn Binder>> {
+        let client = client::Client::connect(Settings::of(spec)?).await?;
+        Ok(Arc::new(binder::PulsarBinder::new(client)))
+    }
+}

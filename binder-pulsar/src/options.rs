@@ -33,6 +33,8 @@ pub(crate) struct BinderOptions {
     pub(crate) operation_timeout: Option<Interval>,
     /// A connection that is silent for this long is pinged, and given up after as long again. The default is 30s.
     pub(crate) keep_alive: Option<Interval>,
+    /// How often to ask whether a partitioned topic has been given more partitions. The default is 1m.
+    pub(crate) partition_check_interval: Option<Interval>,
 }
 
 /// The `pulsar` section of a consumer.

@@ -1,0 +1,73 @@
+//! A consumer's or a producer's place on a connection.
+
+use std::sync::Arc;
+
+use binder_core::Result;
+use pulsar::proto::{BaseCommand, CommandCloseConsumer, CommandCloseProducer};
+
+use super::connection::{Connection, Listener};
+use super::frame::{Frames, command};
+
+/// It exists before the broker is asked for it, and dropping it detaches, so that a cancelled attempt leaves nothing.
+pub(crate) struct Attachment {
+    connection: Arc<Connection>,
+    id: u64,
+    /// Makes the command that detaches, from the id and a request id. It is taken when that is sent.
+    farewell: Option<fn(u64, u64) -> BaseCommand>,
+}
+
+impl Attachment {
+    pub(super) fn consumer(connection: Arc<Connection>, listener: Arc<dyn Listener>) -> Result<Self> {
+        let farewell = |consumer_id, request_id| {
+            let close = CommandCloseConsumer { consumer_id, request_id };
+            command!(CloseConsumer, close_consumer: close)
+        };
+        Ok(Self { id: connection.listen(listener)?, connection, farewell: Some(farewell) })
+    }
+
+    pub(super) fn producer(connection: Arc<Connection>, listener: Arc<dyn Listener>) -> Result<Self> {
+        let farewell = |producer_id, request_id| {
+            let close = CommandCloseProducer { producer_id, request_id };
+            command!(CloseProducer, close_producer: close)
+        };
+        Ok(Self { id: connection.listen(listener)?, connection, farewell: Some(farewell) })
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The broker's limit on a message's metadata and payload together.
+    pub(crate) fn max_message_size(&self) -> usize {
+        self.connection.max_message_size()
+    }
+
+    /// Queues frames, without waiting.
+    pub(crate) fn write(&self, push: impl FnOnce(&mut Frames)) {
+        self.connection.write(push);
+    }
+
+    /// Sends the command that `ask` makes from a request id, and returns the part of the answer that `pick` takes.
+    pub(crate) async fn request<T>(
+        &self,
+        ask: impl FnOnce(u64) -> BaseCommand,
+        pick: impl FnOnce(BaseCommand) -> Option<T>,
+    ) -> Result<T> {
+        self.connection.request(ask, pick).await
+    }
+
+    /// Detaches. The broker works through a connection in order, so by then it has everything written before.
+    pub(crate) async fn close(mut self) -> Result<()> {
+        let Some(farewell) = self.farewell.take() else { return Ok(()) };
+        self.request(|request_id| farewell(self.id, request_id), |answer| answer.success.map(drop)).await
+    }
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        self.connection.stop_listening(self.id);
+        if let Some(farewell) = self.farewell {
+            self.write(|frames| frames.push(&farewell(self.id, self.connection.next_id())));
+        }
+    }
+}

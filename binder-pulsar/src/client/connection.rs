@@ -1,0 +1,281 @@
+//! One connection to a broker: a task that writes what is queued, and routes what it reads.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use binder_core::{BoxError, Error, ErrorKind, Result};
+use bytes::{Bytes, BytesMut};
+use parking_lot::Mutex;
+use prost::Message as _;
+use pulsar::proto::base_command::Type;
+use pulsar::proto::{BaseCommand, CommandMessage, CommandPing, CommandPong};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::sync::{Notify, oneshot};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Refusal;
+use super::dial::{Dialer, Socket};
+use super::frame::{Frames, command, take_frame};
+use crate::settings::Address;
+
+/// How far a frame may exceed the broker's limit on messages. Stored ones may date from a time when that was higher, and
+/// answers are not subject to it.
+const FRAME_ALLOWANCE: usize = 16 * 1024 * 1024;
+
+/// What the broker tells a consumer or a producer.
+pub(crate) enum Event {
+    /// An entry, and its [`Envelope`](super::Envelope).
+    Entry(CommandMessage, Bytes),
+    /// Another consumer of a Failover subscription has the partition.
+    Displaced,
+    /// The send with this sequence id was stored or refused.
+    Sent(u64, Result<(), Refusal>),
+    /// Nothing more will come.
+    Closed(Error),
+}
+
+/// Is called on the connection's thread, so it must not wait.
+pub(crate) trait Listener: Send + Sync {
+    fn hear(&self, event: Event);
+
+    /// Follows a run of events, so that the listener's task wakes once for all of them.
+    fn wake(&self) {}
+}
+
+/// Dropping it closes the socket.
+pub(super) struct Connection {
+    shared: Arc<Shared>,
+    /// Requests, consumers and producers draw from this one series.
+    next_id: AtomicU64,
+    max_message_size: usize,
+    _task: AbortOnDropHandle<()>,
+}
+
+struct Shared {
+    dialer: Arc<Dialer>,
+    address: Address,
+    outbox: Mutex<Frames>,
+    has_output: Notify,
+    /// Who waits for what, until the connection fails.
+    routes: Mutex<Result<Routes>>,
+}
+
+#[derive(Default)]
+struct Routes {
+    requests: HashMap<u64, oneshot::Sender<Box<BaseCommand>>>,
+    listeners: HashMap<u64, Arc<dyn Listener>>,
+}
+
+impl Connection {
+    /// Takes over a socket that has been through the handshake, and what was read beyond that.
+    pub(super) fn start(
+        dialer: Arc<Dialer>,
+        address: Address,
+        socket: Box<dyn Socket>,
+        buffer: BytesMut,
+        max_message_size: usize,
+    ) -> Self {
+        let routes = Mutex::new(Ok(Routes::default()));
+        let shared = Arc::new(Shared { dialer, address, outbox: Mutex::default(), has_output: Notify::new(), routes });
+        let running = FailOnDrop(shared.clone());
+        let task = tokio::spawn(async move {
+            let (running, (reader, writer)) = (running, tokio::io::split(socket));
+            let Err(cause) = tokio::select! {
+                ended = running.0.read(reader, buffer, max_message_size + FRAME_ALLOWANCE) => ended,
+                ended = running.0.write(writer) => ended,
+            };
+            running.0.fail(cause);
+        });
+        Self { shared, next_id: AtomicU64::new(0), max_message_size, _task: AbortOnDropHandle::new(task) }
+    }
+
+    pub(super) fn address(&self) -> &Address {
+        &self.shared.address
+    }
+
+    pub(super) fn max_message_size(&self) -> usize {
+        self.max_message_size
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.shared.routes.lock().is_ok()
+    }
+
+    pub(super) fn next_id(&self) -> u64 {
+        self.next_id.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Queues frames. If the connection has failed they go nowhere, and its listeners have been told.
+    pub(super) fn write(&self, push: impl FnOnce(&mut Frames)) {
+        self.shared.queue(push);
+    }
+
+    /// Routes the events of a new consumer or producer to the listener, and returns its id.
+    pub(super) fn listen(&self, listener: Arc<dyn Listener>) -> Result<u64> {
+        let id = self.next_id();
+        self.shared.with_routes(|routes| routes.listeners.insert(id, listener))?;
+        Ok(id)
+    }
+
+    pub(super) fn stop_listening(&self, id: u64) {
+        let _ = self.shared.with_routes(|routes| routes.listeners.remove(&id));
+    }
+
+    /// Sends the command that `ask` makes from a request id, and returns the part of the answer that `pick` takes.
+    pub(super) async fn request<T>(
+        &self,
+        ask: impl FnOnce(u64) -> BaseCommand,
+        pick: impl FnOnce(BaseCommand) -> Option<T>,
+    ) -> Result<T> {
+        let (id, (answered, answer)) = (self.next_id(), oneshot::channel());
+        self.shared.with_routes(|routes| routes.requests.insert(id, answered))?;
+        let _forget = ForgetRequest(&self.shared, id);
+        self.write(|frames| frames.push(&ask(id)));
+
+        let limit = self.shared.dialer.settings.operation_timeout;
+        let failed = |how: &str| Error::new(ErrorKind::Connection, format!("Pulsar at {} {how}", self.address()));
+        let answer = tokio::time::timeout(limit, answer).await;
+        match answer.map_err(|_| failed(&format!("did not answer in {limit:?}")))? {
+            Ok(answer) => match &answer.error {
+                Some(error) => Err(Refusal::new(error.error, &error.message).of("a request")),
+                None => pick(*answer).ok_or_else(|| failed("gave the wrong kind of answer")),
+            },
+            Err(_) => Err(self.shared.with_routes(|_| ()).err().unwrap_or_else(|| failed("did not answer"))),
+        }
+    }
+}
+
+impl Shared {
+    fn queue(&self, push: impl FnOnce(&mut Frames)) {
+        push(&mut self.outbox.lock());
+        self.has_output.notify_one();
+    }
+
+    fn with_routes<T>(&self, act: impl FnOnce(&mut Routes) -> T) -> Result<T> {
+        self.routes.lock().as_mut().map(act).map_err(|failure| failure.clone())
+    }
+
+    /// Whatever is queued during one write goes out in the next, so nothing waits and load brings larger writes.
+    async fn write(&self, mut socket: impl AsyncWrite + Unpin) -> Result<Infallible, BoxError> {
+        let mut frames = Frames::default();
+        loop {
+            self.has_output.notified().await;
+            std::mem::swap(&mut frames, &mut *self.outbox.lock());
+            frames.write_to(&mut socket).await?;
+        }
+    }
+
+    async fn read(
+        &self,
+        mut socket: impl AsyncRead + Unpin,
+        mut buffer: BytesMut,
+        max_frame_size: usize,
+    ) -> Result<Infallible, BoxError> {
+        let keep_alive = self.dialer.settings.keep_alive;
+        let mut pinged = false;
+        loop {
+            self.with_routes(|routes| self.route_all(routes, &mut buffer, max_frame_size))??;
+            match tokio::time::timeout(keep_alive, socket.read_buf(&mut buffer)).await {
+                Ok(Ok(0)) => return Err("it closed the connection".into()),
+                Ok(Ok(_)) => pinged = false,
+                Ok(Err(error)) => return Err(error.into()),
+                Err(_) if pinged => return Err(format!("it did not answer a ping in {keep_alive:?}").into()),
+                Err(_) => {
+                    self.queue(|frames| frames.push(&command!(Ping, ping: CommandPing {})));
+                    pinged = true;
+                }
+            }
+        }
+    }
+
+    fn route_all(&self, routes: &mut Routes, buffer: &mut BytesMut, max_frame_size: usize) -> Result<(), BoxError> {
+        let mut told = Vec::new();
+        while let Some((command, rest)) = take_frame(buffer, max_frame_size)? {
+            let mut command = BaseCommand::decode(command)?;
+            if let Some((id, event)) = event_in(&mut command, rest) {
+                if let Some(listener) = routes.listeners.get(&id) {
+                    listener.hear(event);
+                    told.extend((!told.contains(&id)).then_some(id));
+                }
+            } else if let Some(id) = request_answered_by(&command) {
+                routes.requests.remove(&id).map(|request| request.send(Box::new(command)));
+            } else if command.r#type == i32::from(Type::Ping) {
+                self.queue(|frames| frames.push(&command!(Pong, pong: CommandPong {})));
+            } else if command.auth_challenge.is_some() {
+                let answer = self.dialer.answer_challenge()?;
+                self.queue(|frames| frames.push(&answer));
+            }
+        }
+        told.iter().filter_map(|id| routes.listeners.get(id)).for_each(|listener| listener.wake());
+        Ok(())
+    }
+
+    fn fail(&self, cause: BoxError) {
+        let message = format!("lost the connection to Pulsar at {}", self.address);
+        let error = Error::new(ErrorKind::Connection, message).with_source(cause);
+        let mut routes = self.routes.lock();
+        let Ok(open) = &*routes else { return };
+        for listener in open.listeners.values() {
+            listener.hear(Event::Closed(error.clone()));
+            listener.wake();
+        }
+        *routes = Err(error);
+        *self.outbox.lock() = Frames::default();
+    }
+}
+
+/// The event that a command is, and the consumer or producer that it is for.
+fn event_in(command: &mut BaseCommand, rest: Bytes) -> Option<(u64, Event)> {
+    let closed = |what: &str| {
+        let message = format!("Pulsar closed the {what}, as it does when a topic is moved, deleted or full");
+        Event::Closed(Error::new(ErrorKind::Connection, message))
+    };
+    match Type::try_from(command.r#type).ok()? {
+        Type::Message => command.message.take().map(|it| (it.consumer_id, Event::Entry(it, rest))),
+        Type::SendReceipt => {
+            command.send_receipt.take().map(|it| (it.producer_id, Event::Sent(it.sequence_id, Ok(()))))
+        }
+        Type::SendError => command
+            .send_error
+            .take()
+            .map(|it| (it.producer_id, Event::Sent(it.sequence_id, Err(Refusal::new(it.error, &it.message))))),
+        Type::ActiveConsumerChange => {
+            command.active_consumer_change.filter(|it| !it.is_active()).map(|it| (it.consumer_id, Event::Displaced))
+        }
+        Type::CloseConsumer => command.close_consumer.take().map(|it| (it.consumer_id, closed("consumer"))),
+        Type::CloseProducer => command.close_producer.take().map(|it| (it.producer_id, closed("producer"))),
+        _ => None,
+    }
+}
+
+fn request_answered_by(command: &BaseCommand) -> Option<u64> {
+    match Type::try_from(command.r#type).ok()? {
+        Type::Success => command.success.as_ref().map(|it| it.request_id),
+        Type::Error => command.error.as_ref().map(|it| it.request_id),
+        Type::ProducerSuccess => command.producer_success.as_ref().map(|it| it.request_id),
+        Type::LookupResponse => command.lookup_topic_response.as_ref().map(|it| it.request_id),
+        Type::PartitionedMetadataResponse => command.partition_metadata_response.as_ref().map(|it| it.request_id),
+        Type::ConsumerStatsResponse => command.consumer_stats_response.as_ref().map(|it| it.request_id),
+        Type::GetLastMessageIdResponse => command.get_last_message_id_response.as_ref().map(|it| it.request_id),
+        _ => None,
+    }
+}
+
+/// Tells the listeners when the task is cancelled, so that none waits for ever.
+struct FailOnDrop(Arc<Shared>);
+
+impl Drop for FailOnDrop {
+    fn drop(&mut self) {
+        self.0.fail("the binder was closed".into());
+    }
+}
+
+struct ForgetRequest<'a>(&'a Shared, u64);
+
+impl Drop for ForgetRequest<'_> {
+    fn drop(&mut self) {
+        let _ = self.0.with_routes(|routes| routes.requests.remove(&self.1));
+    }
+}

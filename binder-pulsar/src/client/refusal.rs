@@ -1,0 +1,59 @@
+//! The broker's errors, in the terms that are the same on every broker.
+
+use std::fmt;
+
+use binder_core::{Error, ErrorKind};
+use pulsar::proto::ServerError;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Refusal {
+    pub(crate) code: ServerError,
+    message: String,
+}
+
+impl Refusal {
+    pub(crate) fn new(code: i32, message: &str) -> Self {
+        Self { code: ServerError::try_from(code).unwrap_or(ServerError::UnknownError), message: message.to_owned() }
+    }
+
+    /// The refusal that caused this error, if one did.
+    pub(crate) fn behind(error: &Error) -> Option<&Self> {
+        std::error::Error::source(error)?.downcast_ref()
+    }
+
+    /// Says what was refused, if this error is a refusal.
+    pub(super) fn reword(error: Error, action: &str) -> Error {
+        Self::behind(&error).cloned().map_or(error, |refusal| refusal.of(action))
+    }
+
+    /// The error for having been refused this.
+    pub(crate) fn of(self, action: &str) -> Error {
+        use ServerError::*;
+        let (kind, retryable) = match self.code {
+            AuthenticationError | AuthorizationError => (ErrorKind::Authentication, false),
+            ProducerBlockedQuotaExceededError | ProducerBlockedQuotaExceededException | TooManyRequests => {
+                (ErrorKind::Backpressure, true)
+            }
+            // Whoever holds the place may leave.
+            ConsumerBusy | ProducerBusy | ProducerFenced | ConsumerAssignError => (ErrorKind::Topology, true),
+            TopicNotFound | SubscriptionNotFound | TopicTerminatedError | InvalidTopicName | IncompatibleSchema
+            | NotAllowedError => (ErrorKind::Topology, false),
+            UnsupportedVersionError => (ErrorKind::Other, false),
+            _ => (ErrorKind::Connection, true),
+        };
+        Error::new(kind, format!("Pulsar refused {action}")).with_retryable(retryable).with_source(self)
+    }
+
+    /// Whether other consumers hold the subscription, which therefore exists. A limit on consumers has the same code.
+    pub(crate) fn is_subscription_taken(&self) -> bool {
+        self.code == ServerError::ConsumerBusy && !self.message.contains("Topic reached max consumers")
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?}", self.code.as_str_name(), self.message)
+    }
+}
+
+impl std::error::Error for Refusal {}

@@ -1,0 +1,125 @@
+//! Which deliveries are out, and what the broker is to be told as they are settled.
+//!
+//! The broker takes a plain acknowledgement of one member of a batch for the whole entry, so an entry is reported only
+//! when all its members are settled.
+
+use std::collections::HashMap;
+
+use binder_core::spi::Settlement;
+
+use crate::format::{EntryId, MAX_BATCH};
+
+/// An entry that nothing more will be settled of.
+#[derive(Debug, PartialEq)]
+pub(super) struct Outcome {
+    pub(super) partition: usize,
+    pub(super) id: EntryId,
+    pub(super) verdict: Verdict,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Verdict {
+    Done,
+    NotDone,
+    /// A bit is set for each member of the batch that is not done.
+    PartlyDone(Vec<i64>),
+}
+
+struct Held {
+    partition: usize,
+    id: EntryId,
+    members: usize,
+    unsettled: usize,
+    acknowledged: usize,
+    /// As in [`Verdict::PartlyDone`]. It is empty for an entry with one member.
+    not_done: Vec<i64>,
+}
+
+impl Held {
+    fn outcome(self) -> Outcome {
+        let verdict = match self.acknowledged {
+            all if all == self.members => Verdict::Done,
+            0 => Verdict::NotDone,
+            _ => Verdict::PartlyDone(self.not_done),
+        };
+        Outcome { partition: self.partition, id: self.id, verdict }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Unsettled {
+    entries: HashMap<u64, Held>,
+    next_serial: u64,
+    deliveries: usize,
+}
+
+impl Unsettled {
+    pub(super) fn len(&self) -> usize {
+        self.deliveries
+    }
+
+    /// Records an entry with the members at these indexes, at least one. A member's tag is the result plus its index.
+    pub(super) fn hold(&mut self, partition: usize, id: EntryId, indexes: impl ExactSizeIterator<Item = u32>) -> u64 {
+        let members = indexes.len();
+        let mut not_done = Vec::new();
+        for index in indexes.filter(|_| members > 1) {
+            let word = index as usize / 64;
+            not_done.resize(not_done.len().max(word + 1), 0);
+            not_done[word] |= 1 << (index % 64);
+        }
+        let serial = self.next_serial;
+        self.next_serial += 1;
+        self.deliveries += members;
+        self.entries.insert(serial, Held { partition, id, members, unsettled: members, acknowledged: 0, not_done });
+        serial * u64::from(MAX_BATCH)
+    }
+
+    /// Returns the entry's outcome, if this was the last of its members.
+    pub(super) fn settle(&mut self, tag: u64, settlement: Settlement) -> Option<Outcome> {
+        let (serial, index) = (tag / u64::from(MAX_BATCH), tag % u64::from(MAX_BATCH));
+        let held = self.entries.get_mut(&serial)?;
+        self.deliveries -= 1;
+        held.unsettled -= 1;
+        if settlement == Settlement::Ack {
+            held.acknowledged += 1;
+            if let Some(word) = held.not_done.get_mut(index as usize / 64) {
+                *word &= !(1 << (index % 64));
+            }
+        }
+        (held.unsettled == 0).then(|| self.entries.remove(&serial)).flatten().map(Held::outcome)
+    }
+
+    /// Ends every entry as it stands.
+    pub(super) fn abandon(&mut self) -> impl Iterator<Item = Outcome> {
+        self.deliveries = 0;
+        self.entries.drain().map(|(_, held)| held.outcome())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ID: EntryId = EntryId { ledger: 1, entry: 2 };
+
+    fn verdicts(indexes: &[u32], settlements: &[(u64, Settlement)]) -> Vec<Option<Verdict>> {
+        let mut unsettled = Unsettled::default();
+        unsettled.hold(0, ID, [0].into_iter());
+        let first = unsettled.hold(0, ID, indexes.iter().copied());
+        let settle = |&(index, how): &(u64, _)| unsettled.settle(first + index, how).map(|outcome| outcome.verdict);
+        settlements.iter().map(settle).collect()
+    }
+
+    #[test]
+    fn a_batch_is_done_with_its_last_member() {
+        let acks = [2, 0, 1].map(|index| (index, Settlement::Ack));
+        assert_eq!(verdicts(&[0, 1, 2], &acks), [None, None, Some(Verdict::Done)]);
+    }
+
+    #[test]
+    fn a_returned_member_keeps_its_bit() {
+        let settlements = [(65, Settlement::Return), (1, Settlement::Ack), (3, Settlement::Return)];
+        assert_eq!(verdicts(&[1, 3, 65], &settlements), [None, None, Some(Verdict::PartlyDone(vec![0b1000, 0b10]))]);
+        assert_eq!(verdicts(&[0], &[(0, Settlement::Return)]), [Some(Verdict::NotDone)]);
+    }
+}

@@ -1,0 +1,103 @@
+//! What a binding becomes on Pulsar, and the warnings about what it cannot have there.
+
+use std::collections::BTreeSet;
+
+use binder_core::Result;
+use binder_core::spi::{ConsumerSpec, Distribution, Effect, KeyOrder, Partitioner, Plan, ProducerSpec};
+use parking_lot::Mutex;
+
+use crate::KIND;
+use crate::options::{HashingScheme, ProducerOptions, SubscriptionType};
+use crate::subscription::Subscription;
+use crate::topic::Topic;
+
+pub(crate) const PARTITIONED_PRIORITY: &str = "priorities and `spread` are inexact on a partitioned topic, because each \
+    partition picks a consumer without knowing what the others have sent it; use a topic without partitions";
+pub(crate) const BATCHED_PRIORITY: &str = "priorities and `spread` are inexact with a batching producer, because a batch \
+    goes whole to one consumer; turn the producer's batching off";
+
+pub(crate) fn consumer(spec: &ConsumerSpec) -> Result<Plan> {
+    let subscription = Subscription::of(spec)?;
+    let topic = Topic::parse(&spec.destination)?;
+    let spreads = spec.distribution == Distribution::Spread;
+    let last_rank = if spreads { spec.max_concurrency.saturating_sub(1) } else { 0 };
+
+    let mut plan = Plan::default();
+    plan.names.push(("topic", topic.to_string()));
+    plan.names.extend(subscription.name.clone().map(|name| ("subscription", name)));
+    if spec.dead_letter {
+        let dead_letters = subscription.dead_letter_topic(spec)?;
+        if dead_letters == topic {
+            return Err(spec.source.invalid("dead-letter.destination", "is the topic that the binding consumes"));
+        }
+        plan.names.push(("dead-letter topic", dead_letters.to_string()));
+    }
+    plan.consumer_priority = subscription.priority_effect(0, last_rank.try_into().unwrap_or(u32::MAX));
+    plan.queue_max_priority = queue_max_priority(spec);
+    // The broker counts only the redeliveries that a consumer asks for, and not those after a consumer's death.
+    plan.counts_deliveries = false;
+
+    let mut warn_if = |applies: bool, warning: &str| plan.warnings.extend(applies.then(|| warning.to_owned()));
+    warn_if(ranks_by_room(&subscription) && spec.partition_count.is_some_and(|count| count > 1), PARTITIONED_PRIORITY);
+    warn_if(
+        spreads && subscription.kind == SubscriptionType::Failover,
+        "`distribution: spread` spreads nothing on a Failover subscription, where one consumer gets all of a partition; \
+         use `subscription-type: shared`",
+    );
+    warn_if(
+        spec.key_order == KeyOrder::Partition && subscription.kind == SubscriptionType::KeyShared,
+        "`key-order: partition` orders only this server's keys on a Key_Shared subscription; \
+         for whole partitions use `subscription-type: failover`",
+    );
+    warn_if(
+        spec.instance_index.is_some() || spec.instance_count.is_some(),
+        "`instance-index` and `instance-count` have no effect on Pulsar, which deals out messages itself; \
+         to keep each key on one server use `key-order: group`",
+    );
+    Ok(plan)
+}
+
+pub(crate) fn producer(spec: &ProducerSpec) -> Result<Plan> {
+    let options: ProducerOptions = spec.section(KIND).parse()?;
+    let mut plan = Plan::default();
+    plan.names.push(("topic", Topic::parse(&spec.destination)?.to_string()));
+    let mut feeds_ranked_group = false;
+    for group in &spec.required_groups {
+        let subscription = Subscription::of(&group.consumer)?;
+        feeds_ranked_group |= ranks_by_room(&subscription);
+        plan.names.extend(subscription.name.map(|name| ("subscription", name)));
+    }
+
+    let batching = options.batching;
+    let mut warn_if = |applies: bool, warning: &str| plan.warnings.extend(applies.then(|| warning.to_owned()));
+    warn_if(batching.enabled && feeds_ranked_group, BATCHED_PRIORITY);
+    warn_if(
+        !batching.enabled && (batching.max_messages.is_some() || batching.max_bytes.is_some()),
+        "the limits under `pulsar.batching` have no effect while batching is off; set `pulsar.batching.enabled: true`",
+    );
+    warn_if(
+        spec.partitioner == Partitioner::Spring && options.hashing_scheme != HashingScheme::default(),
+        "`pulsar.hashing-scheme` has no effect with `partitioner: spring`; remove one of them",
+    );
+    Ok(plan)
+}
+
+pub(crate) fn queue_max_priority(spec: &ConsumerSpec) -> Effect {
+    spec.queue_max_priority.map_or(Effect::Unset, |_| {
+        Effect::Ignored("Pulsar does not order messages by priority; give urgent ones a topic of their own".to_owned())
+    })
+}
+
+/// Whether the user relies on a full consumer being passed over for one of lower priority.
+pub(crate) fn ranks_by_room(subscription: &Subscription) -> bool {
+    subscription.is_ranked && subscription.name.is_some() && subscription.kind == SubscriptionType::Shared
+}
+
+/// Warns of what only the broker could tell: once in the process, however often the binding attaches.
+pub(crate) fn warn_once(binding: &str, topic: &Topic, warning: &str) {
+    static GIVEN: Mutex<BTreeSet<[String; 3]>> = Mutex::new(BTreeSet::new());
+    let topic = topic.to_string();
+    if GIVEN.lock().insert([binding.to_owned(), topic.clone(), warning.to_owned()]) {
+        tracing::warn!(binding, topic, "{warning}");
+    }
+}
