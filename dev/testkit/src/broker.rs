@@ -88,7 +88,7 @@ impl Broker {
                 json!({ "url": address, "username": env("RABBIT_USERNAME"), "password": env("RABBIT_PASSWORD") })
             }
             Broker::Kafka => json!({ "brokers": address }),
-            Broker::Pulsar => json!({ "url": address }),
+            Broker::Pulsar => json!({ "url": address, "admin-url": env("PULSAR_ADMIN") }),
         };
         format!("{self}: {settings}")
     }
