@@ -78,8 +78,7 @@ impl Binder for PulsarBinder {
     }
 
     async fn producer(&self, spec: &ProducerSpec) -> Result<Box<dyn Producer>> {
-        let role = Role::Output { max_in_flight: spec.max_in_flight };
-        self.open(&self.topic(&spec.destination)?, spec.section(KIND).parse()?, role).await
+        self.open(&self.topic(&spec.destination)?, spec.section(KIND).parse()?, Role::Output).await
     }
 
     async fn dead_letter_producer(&self, spec: &ConsumerSpec) -> Result<Box<dyn Producer>> {

@@ -51,10 +51,6 @@ impl InFlight {
         Self { receipts: Mutex::default(), refuses_batches: AtomicBool::new(false), failure }
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.receipts.lock().len()
-    }
-
     /// Whether a batch has exceeded the topic's own size limit, which the broker does not announce.
     pub(super) fn refuses_batches(&self) -> bool {
         self.refuses_batches.load(Ordering::Relaxed)

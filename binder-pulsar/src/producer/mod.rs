@@ -8,7 +8,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use binder_core::spi::{Outgoing, Producer, Receipt, async_trait};
-use binder_core::{Error, ErrorKind, Message, Result};
+use binder_core::{Error, Message, Result};
 use futures_util::future::{join_all, try_join_all};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -20,7 +20,7 @@ use crate::options::{Batching, ProducerOptions};
 use crate::topic::Topic;
 
 pub(crate) enum Role {
-    Output { max_in_flight: usize },
+    Output,
     DeadLetters { subscription: Option<String> },
     Replay,
 }
@@ -29,7 +29,7 @@ impl Role {
     /// The message to store, with the properties of origin that Java's dead-letter policy writes, or without them again.
     fn message(&self, outgoing: &Outgoing) -> Message {
         let mut message = outgoing.message().clone();
-        if !matches!(self, Self::Output { .. }) {
+        if !matches!(self, Self::Output) {
             message.headers_mut().retain(|name| !origin::ALL.contains(&name));
         }
         if let Self::DeadLetters { subscription } = self {
@@ -70,7 +70,7 @@ impl PulsarProducer {
         let count = client.partition_count(topic).await?;
         let failure = Arc::new(Failure::default());
         let lane = if matches!(role, Role::DeadLetters { .. }) { Lane::DeadLetters } else { Lane::Output };
-        let packing = Packing { compression: options.compression, must_fit: !matches!(role, Role::Output { .. }) };
+        let packing = Packing { compression: options.compression, must_fit: !matches!(role, Role::Output) };
         let attach = |name: String| {
             let (in_flight, producer_name) = (Arc::new(InFlight::new(failure.clone())), options.producer_name.clone());
             async move {
@@ -91,20 +91,11 @@ impl PulsarProducer {
             _client: client.clone(),
         })
     }
-
-    /// Sends that timed out no longer count against `max-in-flight`, but stay queued while the broker does not read.
-    fn is_clogged(&self) -> bool {
-        let limit = if let Role::Output { max_in_flight } = self.role { max_in_flight } else { 1024 };
-        self.partitions.iter().map(Partition::unconfirmed).sum::<usize>() > limit.saturating_mul(2)
-    }
 }
 
 #[async_trait]
 impl Producer for PulsarProducer {
     fn send(&mut self, batch: Vec<(Outgoing, Receipt)>) {
-        if self.is_clogged() {
-            self.failure.set(Error::new(ErrorKind::Backpressure, "Pulsar is not keeping up with this producer"));
-        }
         if let Some(error) = self.failure.get() {
             return batch.into_iter().for_each(|(_, receipt)| receipt.complete(Err(error.clone())));
         }

@@ -49,10 +49,6 @@ impl Partition {
         Self { writer: EntryWriter { producer_id: producer.id(), metadata, in_flight, packing, max_size }, producer }
     }
 
-    pub(super) fn unconfirmed(&self) -> usize {
-        self.writer.in_flight.len()
-    }
-
     pub(super) fn send(&mut self, sends: impl Iterator<Item = (Message, Receipt)>, batching: Batching) {
         let writer = &mut self.writer;
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
