@@ -34,7 +34,7 @@ impl PulsarBinder {
 
     async fn provision_dead_letters(&self, spec: &ConsumerSpec) -> Result<Topic> {
         let topic = self.dead_letter_topic(spec)?;
-        provision::subscription(&self.client, &topic, &Subscription::of_dead_letters()).await?;
+        provision::subscription(&self.client, &topic, &Subscription::of(spec)?.for_dead_letters(spec)?).await?;
         Ok(topic)
     }
 
@@ -94,9 +94,9 @@ impl Binder for PulsarBinder {
         self.open(&self.topic(&spec.destination)?, ProducerOptions::default(), Role::Replay).await
     }
 
-    async fn dead_letters(&self, spec: &ConsumerSpec, _: Purpose) -> Result<Box<dyn DeadLetters>> {
+    async fn dead_letters(&self, spec: &ConsumerSpec, purpose: Purpose) -> Result<Box<dyn DeadLetters>> {
         let topic = self.provision_dead_letters(spec).await?;
-        Ok(Box::new(DeadLetterReader::open(&self.client, &topic, self.topic(&spec.destination)?, spec).await?))
+        Ok(Box::new(DeadLetterReader::open(&self.client, &topic, self.topic(&spec.destination)?, spec, purpose).await?))
     }
 
     async fn close(&self) {

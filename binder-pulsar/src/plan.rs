@@ -31,6 +31,7 @@ pub(crate) fn consumer(spec: &ConsumerSpec) -> Result<Plan> {
             return Err(spec.source.invalid("dead-letter.destination", "is the topic that the binding consumes"));
         }
         plan.names.push(("dead-letter topic", dead_letters.to_string()));
+        plan.names.extend(subscription.for_dead_letters(spec)?.name.map(|name| ("dead-letter subscription", name)));
     }
     plan.consumer_priority = subscription.priority_effect(0, last_rank.try_into().unwrap_or(u32::MAX));
     plan.queue_max_priority = queue_max_priority(spec);

@@ -9,9 +9,6 @@ use crate::KIND;
 use crate::options::{ConsumerOptions, SubscriptionType};
 use crate::topic::Topic;
 
-/// The subscription that keeps a dead-letter topic's messages until they are replayed.
-const DEAD_LETTERS: &str = "multibinder-dead-letters";
-
 /// The protocol's level is a signed number, and 0 is the highest.
 pub(crate) const LOWEST_LEVEL: i32 = i32::MAX;
 
@@ -67,17 +64,19 @@ impl Subscription {
         })
     }
 
-    /// It is exclusive, so that two replays cannot both put a message back, and so that a reader may pass over any number
-    /// of messages: the broker limits how many a shared consumer leaves unacknowledged.
-    pub(crate) fn of_dead_letters() -> Self {
-        Self {
-            name: Some(DEAD_LETTERS.to_owned()),
+    /// The subscription to the dead-letter topic that keeps this one's dead letters until they are replayed. It is
+    /// exclusive, so that two replays cannot both put a message back, and so that a listing may pass over any number of
+    /// messages: the broker limits how many a shared consumer leaves unacknowledged.
+    pub(crate) fn for_dead_letters(&self, spec: &ConsumerSpec) -> Result<Self> {
+        let (topic, subscription) = (Topic::parse(&spec.destination)?, self.name.as_deref().unwrap_or(&spec.name));
+        Ok(Self {
+            name: Some(format!("multibinder-{}-{subscription}", topic.name)),
             kind: SubscriptionType::Exclusive,
             is_ranked: false,
             start_from: StartFrom::Earliest,
             level: 0,
-            consumer_name: with_random_suffix(DEAD_LETTERS),
-        }
+            consumer_name: self.consumer_name.clone(),
+        })
     }
 
     /// Where the consumer's dead letters go. The default is the name that Java's dead-letter policy gives it.

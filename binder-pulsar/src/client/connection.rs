@@ -257,7 +257,6 @@ fn request_answered_by(command: &BaseCommand) -> Option<u64> {
         Type::ProducerSuccess => command.producer_success.as_ref().map(|it| it.request_id),
         Type::LookupResponse => command.lookup_topic_response.as_ref().map(|it| it.request_id),
         Type::PartitionedMetadataResponse => command.partition_metadata_response.as_ref().map(|it| it.request_id),
-        Type::ConsumerStatsResponse => command.consumer_stats_response.as_ref().map(|it| it.request_id),
         Type::GetLastMessageIdResponse => command.get_last_message_id_response.as_ref().map(|it| it.request_id),
         _ => None,
     }

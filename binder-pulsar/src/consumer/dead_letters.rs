@@ -1,13 +1,17 @@
 //! Reads a dead-letter topic up to where it ended when the reader was opened.
+//!
+//! Each group has a subscription of its own there, on which it acknowledges what it has replayed and what is another
+//! group's. That keeps the acknowledged entries contiguous, which is what makes the end knowable: the binary protocol
+//! gives the last entry's id, but not whether that entry has been acknowledged.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use binder_core::spi::{ConsumerSpec, DeadLetters, Delivery, Position, Settlement, async_trait, wire};
+use binder_core::spi::{ConsumerSpec, DeadLetters, Delivery, Position, Purpose, Settlement, async_trait, wire};
 use binder_core::{Error, ErrorKind, Result};
 use futures_util::future::try_join_all;
-use pulsar::proto::{CommandConsumerStats, CommandGetLastMessageId};
+use pulsar::proto::CommandGetLastMessageId;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::partitions::{Arrival, Partitions};
@@ -20,52 +24,68 @@ const READ_AHEAD: usize = 64;
 /// How long to wait for the subscription, which every consumer that starts holds for a moment, to create it.
 const BUSY_PATIENCE: Duration = Duration::from_secs(5);
 const BUSY_PAUSE: Duration = Duration::from_millis(100);
+/// If a replay has left a gap, the last entry may never come. This much silence from a broker that answers is the end.
+const GAP_PATIENCE: Duration = Duration::from_secs(5);
 
-/// Where the reading of a partition ends. Its last entry may have been replayed before, and then never arrives, so the
-/// entries are counted as well.
-struct End {
+/// How far the reading of one partition is.
+struct Progress {
     last: EntryId,
-    entries_left: u64,
+    first: Option<EntryId>,
+    is_finished: bool,
 }
 
-impl End {
-    /// The count is taken second. If it includes entries after the last, the first of them ends the reading.
-    async fn of(consumer: &Attachment) -> Result<Self> {
-        let consumer_id = consumer.id();
-        let ask = |request_id| command!(GetLastMessageId, get_last_message_id: CommandGetLastMessageId { consumer_id, request_id });
-        let last = consumer.request(ask, |it| it.get_last_message_id_response).await?.last_message_id;
-        let ask =
-            |request_id| command!(ConsumerStats, consumer_stats: CommandConsumerStats { consumer_id, request_id });
-        let stats = consumer.request(ask, |it| it.consumer_stats_response).await?;
-        match stats.error_code {
-            Some(code) => Err(Refusal::new(code, stats.error_message()).of("to count the dead letters")),
-            None => Ok(Self { last: (&last).into(), entries_left: stats.msg_backlog() }),
-        }
+impl Progress {
+    async fn at_start(consumer: &Attachment) -> Result<Self> {
+        let ask = |request_id| {
+            let request = CommandGetLastMessageId { consumer_id: consumer.id(), request_id };
+            command!(GetLastMessageId, get_last_message_id: request)
+        };
+        let answer = consumer.request(ask, |it| it.get_last_message_id_response).await?;
+        let last = EntryId::from(&answer.last_message_id);
+        let acknowledged_through = answer.consumer_mark_delete_position.as_ref().map(EntryId::from);
+        Ok(Self { last, first: None, is_finished: last.entry < 0 || acknowledged_through >= Some(last) })
     }
 
-    /// Counts an entry, and says whether it comes before the end.
+    /// Notes an entry, and says whether it comes before the end.
     fn admits(&mut self, id: EntryId) -> bool {
-        self.entries_left = if id < self.last { self.entries_left.saturating_sub(1) } else { 0 };
+        self.first.get_or_insert(id);
+        self.is_finished |= id >= self.last;
         id <= self.last
+    }
+
+    /// Entries are numbered within their ledger, so they can be counted only if they are all in one.
+    fn total(&self) -> Option<u64> {
+        match self.first.filter(|first| *first <= self.last) {
+            None => self.is_finished.then_some(0),
+            Some(first) => (first.ledger == self.last.ledger).then(|| self.last.entry.abs_diff(first.entry) + 1),
+        }
     }
 }
 
 pub(crate) struct DeadLetterReader {
     partitions: Partitions,
-    ends: Vec<End>,
-    total: u64,
+    progress: Vec<Progress>,
     waiting: VecDeque<(usize, Entry)>,
     /// The rest of an entry's messages, last first.
     ready: Vec<Delivery>,
+    /// The tags of unsettled dead letters of other groups.
+    foreign: HashSet<u64>,
     source: Source,
-    patience: Duration,
+    purpose: Purpose,
+    operation_timeout: Duration,
 }
 
 impl DeadLetterReader {
-    pub(crate) async fn open(client: &Arc<Client>, topic: &Topic, source: Topic, spec: &ConsumerSpec) -> Result<Self> {
-        let source = Source { topic: source, subscription: Subscription::of(spec)?.name, spec: spec.clone() };
+    pub(crate) async fn open(
+        client: &Arc<Client>,
+        topic: &Topic,
+        source: Topic,
+        spec: &ConsumerSpec,
+        purpose: Purpose,
+    ) -> Result<Self> {
+        let subscription = Subscription::of(spec)?;
+        let request = subscription.for_dead_letters(spec)?.request(0);
         let count = client.partition_count(topic).await?;
-        let request = Subscription::of_dead_letters().request(0);
         let give_up_at = Instant::now() + BUSY_PATIENCE;
         let partitions = loop {
             match Partitions::subscribe(client, topic, count, &request).await {
@@ -79,44 +99,72 @@ impl DeadLetterReader {
                 outcome => break outcome?,
             }
         };
-        let ends = try_join_all(partitions.each.iter().map(|partition| End::of(&partition.consumer))).await?;
-        let total = ends.iter().fold(0, |total: u64, end| total.saturating_add(end.entries_left));
-        let patience = client.settings().operation_timeout;
-        Ok(Self { partitions, ends, total, waiting: VecDeque::new(), ready: Vec::new(), source, patience })
+        let mut reader = Self {
+            progress: try_join_all(partitions.each.iter().map(|it| Progress::at_start(&it.consumer))).await?,
+            partitions,
+            waiting: VecDeque::new(),
+            ready: Vec::new(),
+            foreign: HashSet::new(),
+            source: Source { topic: source, subscription: subscription.name, spec: spec.clone() },
+            purpose,
+            operation_timeout: client.settings().operation_timeout,
+        };
+        // The total needs the first entry.
+        reader.fetch().await?;
+        Ok(reader)
     }
 
     /// Waits for entries, one partition after another. It returns with none at the end.
     async fn fetch(&mut self) -> Result<()> {
         loop {
             self.partitions.collect(|partition, arrival| match arrival {
-                Arrival::Entry(entry) if self.ends[partition].admits(entry.id) => {
-                    self.waiting.push_back((partition, entry))
+                Arrival::Entry(entry) if self.progress[partition].admits(entry.id) => {
+                    self.waiting.push_back((partition, entry));
                 }
                 _ => {}
             })?;
-            let unfinished = self.ends.iter().position(|end| end.entries_left > 0);
+            let unfinished = self.progress.iter().position(|progress| !progress.is_finished);
             let Some(partition) = unfinished.filter(|_| self.waiting.is_empty()) else { return Ok(()) };
             self.partitions.each[partition].top_up(READ_AHEAD, 1, READ_AHEAD);
             self.partitions.flush();
-            timeout(self.patience, self.partitions.arrival()).await.map_err(|_| {
-                let left = self.ends[partition].entries_left;
-                let problem = format!("Pulsar counted {left} more dead letters, but sent none in {:?}", self.patience);
-                Error::new(ErrorKind::Connection, problem)
-            })?;
+            if self.progress[partition].first.is_none() {
+                timeout(self.operation_timeout, self.partitions.arrival()).await.map_err(|_| {
+                    let problem = format!("Pulsar has dead letters, but sent none in {:?}", self.operation_timeout);
+                    Error::new(ErrorKind::Connection, problem)
+                })?;
+            } else if self.stays_silent(partition).await? {
+                self.progress[partition].is_finished = true;
+            }
         }
+    }
+
+    /// A round trip in the middle of the wait tells a broker that has nothing more from one that is stalled.
+    async fn stays_silent(&self, partition: usize) -> Result<bool> {
+        let half = || timeout(GAP_PATIENCE / 2, self.partitions.arrival());
+        if half().await.is_ok() {
+            return Ok(false);
+        }
+        Progress::at_start(&self.partitions.each[partition].consumer).await?;
+        Ok(half().await.is_err())
     }
 }
 
 #[async_trait]
 impl DeadLetters for DeadLetterReader {
     fn total(&self) -> Option<u64> {
-        Some(self.total)
+        self.progress.iter().try_fold(0, |total: u64, progress| total.checked_add(progress.total()?))
     }
 
     async fn next(&mut self) -> Result<Option<Delivery>> {
         loop {
-            if let Some(delivery) = self.ready.pop() {
-                return Ok(Some(self.source.restore(delivery)));
+            if let Some(mut delivery) = self.ready.pop() {
+                self.source.restore(&mut delivery);
+                if self.purpose == Purpose::List {
+                    self.partitions.settle(&[(delivery.tag, Settlement::Return)], false);
+                } else if self.source.disowns(&delivery) {
+                    self.foreign.insert(delivery.tag);
+                }
+                return Ok(Some(delivery));
             }
             if self.waiting.is_empty() {
                 self.fetch().await?;
@@ -128,7 +176,10 @@ impl DeadLetters for DeadLetterReader {
     }
 
     async fn settle(&mut self, settlements: &[(u64, Settlement)]) -> Result<()> {
-        self.partitions.settle(settlements, false);
+        for &(tag, settlement) in settlements {
+            let settlement = if self.foreign.remove(&tag) { Settlement::Ack } else { settlement };
+            self.partitions.settle(&[(tag, settlement)], false);
+        }
         self.partitions.flush();
         Ok(())
     }
@@ -147,7 +198,7 @@ struct Source {
 
 impl Source {
     /// Gives a dead letter the position that it failed at, and one that Java wrote the headers that ours have.
-    fn restore(&self, mut delivery: Delivery) -> Delivery {
+    fn restore(&self, delivery: &mut Delivery) {
         let headers = delivery.message.headers_mut();
         let [topic, subscription, id] = [origin::TOPIC, origin::SUBSCRIPTION, origin::MESSAGE_ID]
             .map(|name| headers.get_str(name).map(str::to_owned));
@@ -162,8 +213,14 @@ impl Source {
         let mut position = Position::default();
         position.partition = id.as_deref().and_then(|id| id.split(':').nth(2)?.parse().ok());
         position.route = topic.map(Arc::from);
-        position.id = id.or(delivery.position.id);
+        position.id = id.or(delivery.position.id.take());
         delivery.position = position;
-        delivery
+    }
+
+    /// Whether the dead letter says that it failed on another topic or subscription.
+    fn disowns(&self, delivery: &Delivery) -> bool {
+        let header = |name| delivery.message.headers().get_str(name);
+        header(origin::TOPIC).is_some_and(|topic| !self.topic.includes(topic))
+            || header(origin::SUBSCRIPTION).is_some_and(|name| Some(name) != self.subscription.as_deref())
     }
 }

@@ -50,6 +50,8 @@ pub(super) fn expand(codec: CompressionType, data: &Bytes, size: usize) -> io::R
 
 #[cfg(test)]
 mod tests {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+
     use super::*;
 
     const CODECS: [Compression; 4] = [Compression::Lz4, Compression::Zlib, Compression::Zstd, Compression::Snappy];
@@ -73,11 +75,16 @@ mod tests {
     }
 
     #[test]
-    fn a_zlib_stream_that_is_only_flushed_is_read() {
-        let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::default());
-        encoder.write_all(b"as Java writes it").unwrap();
-        encoder.flush().unwrap();
-        let packed = Bytes::from(encoder.get_ref().clone());
-        assert_eq!(expand(CompressionType::Zlib, &packed, 17).unwrap(), "as Java writes it");
+    fn reads_what_the_java_client_wrote() {
+        let written = [
+            (CompressionType::Lz4, "P2FiYwMAIVBiY2FiYw=="),
+            (CompressionType::Zlib, "eJxKTEpOJBcBAAAA//8="),
+            (CompressionType::Zstd, "KLUv/SQ8TQAAGGFiYwEA9nRDOEsgLw=="),
+            (CompressionType::Snappy, "PAhhYmPiAwA="),
+        ];
+        for (codec, packed) in written {
+            let packed = BASE64_STANDARD.decode(packed).unwrap().into();
+            assert_eq!(expand(codec, &packed, 60).unwrap(), "abc".repeat(20), "{codec:?}");
+        }
     }
 }

@@ -36,3 +36,23 @@ pub(crate) fn hasher(scheme: HashingScheme) -> fn(&[u8]) -> u32 {
 fn as_text(key: &[u8]) -> Cow<'_, str> {
     str::from_utf8(key).map_or_else(|_| BASE64_STANDARD.encode(key).into(), Cow::Borrowed)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hashes_are_those_that_the_java_client_gave() {
+        let cases: [(&[u8], u32, u32); 5] = [
+            (b"", 0, 0),
+            (b"order-42", 1234255197, 1259446670),
+            (b"customer-123456", 305462066, 2076045775),
+            ("é😀".as_bytes(), 1996812, 1537633032),
+            (&[255, 0], 1516612, 569780688),
+        ];
+        for (key, java_string, murmur) in cases {
+            assert_eq!(hasher(HashingScheme::JavaStringHash)(key), java_string);
+            assert_eq!(hasher(HashingScheme::Murmur3)(key), murmur);
+        }
+    }
+}
