@@ -1,4 +1,22 @@
-//! The Kafka binder of multibinder.
+//! The Kafka binder of multibinder, on librdkafka.
+//!
+//! Services enable the `kafka` feature of the `multibinder` crate, which registers [`Kafka`].
 
-#[expect(dead_code)]
+mod binder;
+mod client;
+mod cluster;
+mod codec;
+mod consumer;
+mod dead_letters;
+mod errors;
+mod factory;
+mod groups;
+mod monitor;
+mod offsets;
 mod options;
+mod producer;
+mod properties;
+mod threads;
+mod topics;
+
+pub use factory::Kafka;

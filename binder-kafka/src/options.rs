@@ -65,12 +65,11 @@ pub(crate) struct ConsumerOptions {
     pub topic: TopicOptions,
     /// Who decides which partitions this instance reads. The default is `group`.
     pub assignment: Assignment,
-    /// How the group deals out partitions, in order of preference. The default is `range, roundrobin`, and under
-    /// `spread` it is `roundrobin, range`.
+    /// How the group deals out partitions, in order of preference. The default is `roundrobin, range`.
     pub assignment_strategy: Option<OneOrMany<Strategy>>,
     /// How long a rebalance waits for the running handlers of a partition that it takes away. The default is 10s.
     pub revoke_timeout: Option<Interval>,
-    /// Whether each start of the service moves the group back to `start-from`. The default is false.
+    /// Whether each start of the service moves the group to `start-from`, if it has no other member. The default is false.
     pub reset_offsets: bool,
     /// How many partitions a new dead-letter topic gets. The default is as many as the source has.
     pub dead_letter_partitions: Option<NonZeroU32>,

@@ -1,0 +1,113 @@
+//! The configuration of one librdkafka client, and where its log goes.
+
+use binder_core::Result;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel as Level};
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::KafkaError;
+use rdkafka::{ClientConfig, ClientContext};
+
+use crate::options::Properties;
+use crate::{errors, properties};
+
+/// A client's properties, in layers: each call overrides the ones before.
+#[derive(Clone, Default)]
+pub(crate) struct Settings {
+    config: ClientConfig,
+    log: Log,
+}
+
+impl Settings {
+    pub(crate) fn set(mut self, name: &str, value: impl ToString) -> Self {
+        self.config.set(name, value.to_string());
+        self
+    }
+
+    /// Sets a property unless the user has.
+    pub(crate) fn or(self, name: &str, value: impl ToString) -> Self {
+        if self.get(name).is_some() { self } else { self.set(name, value) }
+    }
+
+    pub(crate) fn without(mut self, name: &str) -> Self {
+        self.config.remove(name);
+        self
+    }
+
+    /// Adds properties that consumers and producers share.
+    pub(crate) fn with_shared(self, properties: &Properties) -> Self {
+        let named = properties.0.iter().map(|(name, value)| (properties::canonical(name), value));
+        named
+            .filter(|(name, _)| properties::reason_to_ignore(name).is_none())
+            .fold(self, |settings, (name, value)| settings.set(name, value))
+    }
+
+    /// Adds properties that were written for this kind of client.
+    pub(crate) fn with(mut self, properties: &Properties) -> Self {
+        self.log.meant_for_this_client.extend(properties.0.keys().cloned());
+        self.with_shared(properties)
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        self.config.get(name)
+    }
+
+    pub(crate) fn number(&self, name: &str) -> Option<u64> {
+        self.get(name)?.trim().parse().ok()
+    }
+
+    /// Makes the client, with a context built around its log. It reads the TLS files, so it blocks.
+    pub(crate) fn create<C: ClientContext, T: FromClientConfigAndContext<C>>(
+        mut self,
+        context: impl FnOnce(Log) -> C,
+    ) -> Result<T> {
+        self.config.set_log_level(if self.get("debug").is_some() { Level::Debug } else { Level::Info });
+        let created = self.config.create_with_context(context(self.log));
+        created.map_err(|error| errors::from_client("librdkafka refuses the settings", error))
+    }
+}
+
+/// Passes librdkafka's log to `tracing`, under the target `librdkafka`.
+#[derive(Clone, Default)]
+pub(crate) struct Log {
+    meant_for_this_client: Vec<String>,
+}
+
+impl ClientContext for Log {
+    fn log(&self, level: Level, facility: &str, line: &str) {
+        let is_news = match facility {
+            // Every client repeats these throughout an outage, which health reports once.
+            "FAIL" | "REQTMOUT" | "GETPID" => false,
+            // A shared property that only the other kind of client reads is no mistake.
+            "CONFWARN" => line.split(' ').any(|word| self.meant_for_this_client.iter().any(|name| name == word)),
+            _ => !matches!(level, Level::Notice | Level::Info | Level::Debug),
+        };
+        if is_news {
+            tracing::warn!(target: "librdkafka", facility, ?line);
+        } else {
+            tracing::debug!(target: "librdkafka", facility, ?line);
+        }
+    }
+
+    fn stats_raw(&self, statistics: &[u8]) {
+        tracing::debug!(target: "librdkafka", statistics = %String::from_utf8_lossy(statistics));
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        tracing::debug!(target: "librdkafka", %error, ?reason);
+    }
+}
+
+impl ConsumerContext for Log {}
+
+/// Implements the logging methods of `ClientContext` for a context with a `log` field.
+macro_rules! forward_log {
+    () => {
+        fn log(&self, level: rdkafka::config::RDKafkaLogLevel, facility: &str, line: &str) {
+            self.log.log(level, facility, line);
+        }
+
+        fn stats_raw(&self, statistics: &[u8]) {
+            self.log.stats_raw(statistics);
+        }
+    };
+}
+pub(crate) use forward_log;

@@ -1,0 +1,108 @@
+//! What the client tells a member: rebalances and errors.
+
+use std::collections::VecDeque;
+
+use binder_core::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, RebalanceProtocol};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, TopicPartitionList};
+
+use crate::client::{Log, forward_log};
+use crate::errors;
+
+#[derive(Clone)]
+pub(super) enum Rebalance {
+    Assign(Vec<i32>),
+    Revoke(Vec<i32>),
+}
+
+/// Keeps rebalances for the member to answer once its poll has returned. The client waits for that answer.
+pub(super) struct Events {
+    log: Log,
+    /// It is `None` once the member is leaving, when there is nothing left to decide.
+    rebalances: Mutex<Option<VecDeque<Rebalance>>>,
+}
+
+impl Events {
+    pub(super) fn new(log: Log) -> Self {
+        Self { log, rebalances: Mutex::new(Some(VecDeque::new())) }
+    }
+
+    /// The oldest rebalance that has not been answered.
+    pub(super) fn pending(&self) -> Option<Rebalance> {
+        self.rebalances.lock().as_ref()?.front().cloned()
+    }
+
+    pub(super) fn answered(&self) {
+        self.rebalances.lock().as_mut().and_then(VecDeque::pop_front);
+    }
+
+    /// Declines every rebalance from now on, and returns those that were waiting.
+    pub(super) fn leave(&self) -> VecDeque<Rebalance> {
+        self.rebalances.lock().take().unwrap_or_default()
+    }
+}
+
+impl ClientContext for Events {
+    forward_log!();
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.log.error(error, reason);
+    }
+}
+
+impl ConsumerContext for Events {
+    fn rebalance(&self, consumer: &BaseConsumer<Self>, event: RDKafkaRespErr, list: &mut TopicPartitionList) {
+        let partitions = list.elements().iter().map(|entry| entry.partition()).collect();
+        let rebalance = match event {
+            RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS => Rebalance::Assign(partitions),
+            _ => Rebalance::Revoke(partitions),
+        };
+        match &mut *self.rebalances.lock() {
+            Some(rebalances) => rebalances.push_back(rebalance),
+            None => decline(consumer, &rebalance, list),
+        }
+    }
+}
+
+pub(super) fn is_cooperative(consumer: &BaseConsumer<Events>) -> bool {
+    matches!(consumer.rebalance_protocol(), RebalanceProtocol::Cooperative)
+}
+
+pub(super) fn unassign(consumer: &BaseConsumer<Events>, list: &TopicPartitionList) -> KafkaResult<()> {
+    if is_cooperative(consumer) { consumer.incremental_unassign(list) } else { consumer.unassign() }
+}
+
+/// Answers a rebalance without taking anything on.
+pub(super) fn decline(consumer: &BaseConsumer<Events>, rebalance: &Rebalance, list: &TopicPartitionList) {
+    let nothing = TopicPartitionList::new();
+    let _ = match rebalance {
+        Rebalance::Assign(_) if is_cooperative(consumer) => consumer.incremental_assign(&nothing),
+        Rebalance::Assign(_) => consumer.assign(&nothing),
+        Rebalance::Revoke(_) => unassign(consumer, list),
+    };
+}
+
+/// Passes over an error that the client recovers from by itself.
+pub(super) fn tolerate(topic: &str, error: KafkaError) -> Result<()> {
+    let what = format!("cannot read topic `{topic}`");
+    match error {
+        KafkaError::MessageConsumption(Code::InconsistentGroupProtocol) => Err(Error::new(
+            ErrorKind::Config,
+            "the group's other members share no strategy with `consumer.kafka.assignment-strategy`",
+        )),
+        // The binder's own connection reports a secret that is no longer accepted.
+        KafkaError::MessageConsumption(Code::Authentication) => Ok(()),
+        // The client would pass over records that it cannot unpack, and the next commit would lose them.
+        KafkaError::MessageConsumption(
+            Code::BadCompression | Code::BadMessage | Code::NotImplemented | Code::Fatal,
+        )
+        | KafkaError::MessageConsumptionFatal(_) => Err(errors::from_client(what, error)),
+        _ => match errors::from_client(what, error) {
+            error if error.kind() == ErrorKind::Connection => Ok(()),
+            error => Err(error),
+        },
+    }
+}

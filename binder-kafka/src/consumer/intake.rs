@@ -1,0 +1,279 @@
+//! The state that a binding and its member's thread share: the partitions, and the deliveries that are out.
+//!
+//! Nothing here waits for the broker. Messages go straight from the client's queues to the runtime, on the runtime's
+//! task, so that none crosses another thread.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use binder_core::spi::{ConsumerSpec, Delivery, KeyOrder, Settlement};
+use binder_core::{Error, Result};
+use rdkafka::Message as _;
+
+use super::blame::Tenure;
+use super::events;
+use super::partition::{Partition, Stage, Trial};
+use crate::codec::{self, Decoder};
+use crate::offsets::{Commit, Commits};
+
+/// How the binding ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    Closed,
+    Dropped,
+}
+
+/// Where a delivery came from.
+#[derive(Clone, Copy)]
+struct Ticket {
+    /// An index into the partitions.
+    partition: usize,
+    offset: i64,
+}
+
+/// The deliveries that are out. A tag is an index, and is used again once it is settled.
+#[derive(Default)]
+struct Tickets {
+    slots: Vec<Option<Ticket>>,
+    free: Vec<usize>,
+}
+
+impl Tickets {
+    fn len(&self) -> usize {
+        self.slots.len() - self.free.len()
+    }
+
+    fn next_tag(&self) -> u64 {
+        self.free.last().copied().unwrap_or(self.slots.len()) as u64
+    }
+
+    fn issue(&mut self, ticket: Ticket) {
+        match self.free.pop() {
+            Some(index) => self.slots[index] = Some(ticket),
+            None => self.slots.push(Some(ticket)),
+        }
+    }
+
+    fn redeem(&mut self, tag: u64) -> Option<Ticket> {
+        let index = usize::try_from(tag).ok()?;
+        let ticket = self.slots.get_mut(index)?.take()?;
+        self.free.push(index);
+        Some(ticket)
+    }
+}
+
+pub(super) struct Intake {
+    /// Only ever added to.
+    pub partitions: Vec<Partition>,
+    pub window: usize,
+    pub is_stopped: bool,
+    /// A lease was revoked since the runtime last heard.
+    pub has_revoked: bool,
+    pub failure: Option<Error>,
+    pub ending: Option<Ending>,
+    /// `None` where deliveries are not counted.
+    pub max_deliveries: Option<u32>,
+    topic: String,
+    key_order: KeyOrder,
+    batch_size: usize,
+    tickets: Tickets,
+    /// The partition that is asked first.
+    turn: usize,
+    decoder: Decoder,
+}
+
+impl Intake {
+    pub(super) fn new(spec: &ConsumerSpec, window: usize) -> Self {
+        Self {
+            partitions: Vec::new(),
+            window,
+            is_stopped: false,
+            has_revoked: false,
+            failure: None,
+            ending: None,
+            max_deliveries: spec.max_deliveries.filter(|_| spec.group.is_some()),
+            topic: spec.destination.clone(),
+            key_order: spec.key_order,
+            batch_size: spec.batch.map_or(1, |batch| batch.size),
+            tickets: Tickets::default(),
+            turn: 0,
+            decoder: Decoder::default(),
+        }
+    }
+
+    /// Fills the window from the partitions in turn. Returns whether more may be at hand, though there is room.
+    pub(super) fn gather(&mut self, into: &mut Vec<Delivery>) -> Result<bool> {
+        let (mut open, mut is_exclusive) = (0, false);
+        for partition in &mut self.partitions {
+            open += usize::from(partition.source.is_some());
+            if let Some(trial) = &mut partition.trial {
+                is_exclusive |= trial.runs_alone;
+                into.extend(trial.delivery.take_if(|_| trial.stage == Stage::Committed).map(|delivery| *delivery));
+            }
+        }
+        if self.is_stopped || is_exclusive || open == 0 {
+            return Ok(false);
+        }
+        let share = (self.window / open).max(1);
+        // Records that were finished before take no room, so this bounds the time spent passing over them.
+        let mut budget = self.window.saturating_add(1024);
+        let mut dry = 0;
+        while dry < self.partitions.len() && self.tickets.len() < self.window && budget > 0 {
+            self.turn = (self.turn + 1) % self.partitions.len();
+            let taken = self.take(self.turn, share, into)?;
+            dry = if taken == 0 { dry + 1 } else { 0 };
+            budget = budget.saturating_sub(taken);
+            if self.partitions[self.turn].trial.as_ref().is_some_and(|trial| trial.runs_alone) {
+                break;
+            }
+        }
+        Ok(budget == 0)
+    }
+
+    /// Takes up to `share` records from one partition, and returns how many.
+    fn take(&mut self, index: usize, share: usize, into: &mut Vec<Delivery>) -> Result<usize> {
+        let partition = &mut self.partitions[index];
+        let mut room = share.min(self.window.saturating_sub(self.tickets.len()));
+        if partition.blame.is_on_probation() {
+            room = room.min(1);
+        } else if self.key_order == KeyOrder::Partition {
+            // Its messages run one after another, so more of them would only crowd out the other partitions.
+            room = room.min(share.max(self.batch_size).saturating_sub(partition.tracker.out()));
+        }
+        let Some(source) = partition.source.as_ref().filter(|_| room > 0 && partition.is_flowing()) else {
+            return Ok(0);
+        };
+        if !source.may_have_messages.swap(false, Ordering::AcqRel) {
+            return Ok(0);
+        }
+        for taken in 0..room {
+            let record = match source.queue.poll(Duration::ZERO) {
+                None => return Ok(taken),
+                Some(Ok(record)) => record,
+                Some(Err(error)) => {
+                    events::tolerate(&self.topic, error)?;
+                    continue;
+                }
+            };
+            let (offset, tag) = (record.offset(), self.tickets.next_tag());
+            let is_ordered = match self.key_order {
+                KeyOrder::None => false,
+                KeyOrder::Partition => true,
+                _ => record.key().is_some(),
+            };
+            if !partition.tracker.admit(offset, tag, is_ordered) {
+                continue;
+            }
+            self.tickets.issue(Ticket { partition: index, offset });
+            let mut delivery = Delivery::new(self.decoder.decode(&record), tag);
+            delivery.position = codec::position(&record);
+            delivery.count = self.max_deliveries.map(|_| partition.blame.count(offset));
+            delivery.lease = Some(source.lease.clone());
+            if partition.blame.is_on_probation() {
+                let runs_alone = self.max_deliveries.is_some_and(|max| partition.blame.is_last_chance(offset, max));
+                let delivery = Some(Box::new(delivery));
+                partition.trial = Some(Trial { offset, tag, delivery, stage: Stage::Waiting, runs_alone });
+            } else {
+                into.push(delivery);
+            }
+        }
+        source.may_have_messages.store(true, Ordering::Release);
+        Ok(room)
+    }
+
+    pub(super) fn settle(&mut self, tag: u64, settlement: Settlement) {
+        if let Some(Ticket { partition, offset }) = self.tickets.redeem(tag) {
+            self.partitions[partition].settle(offset, tag, settlement);
+        }
+    }
+
+    /// Whether the member's thread has something to do that should not wait for its next round.
+    pub(super) fn needs_member(&self) -> bool {
+        self.partitions.iter().any(|partition| match &partition.source {
+            Some(_) => {
+                let is_waiting = partition.trial.as_ref().is_some_and(|trial| trial.stage == Stage::Waiting);
+                !self.is_stopped && (is_waiting || partition.tracker.must_rewind())
+            }
+            None => partition.is_owned,
+        })
+    }
+
+    pub(super) fn stop(&mut self) {
+        self.is_stopped = true;
+        self.take_back_withheld(|_| true);
+    }
+
+    /// Prepares a partition that is being assigned and that now ends at `end`. Returns where to fetch from.
+    pub(super) fn resume(&mut self, id: i32, committed: Option<&Commit>, start: i64, end: i64) -> i64 {
+        let offset = committed.map_or(start, |commit| commit.offset);
+        let index = self.partitions.iter().position(|partition| partition.id == id).unwrap_or_else(|| {
+            self.partitions.push(Partition::new(id, offset));
+            self.partitions.len() - 1
+        });
+        let partition = &mut self.partitions[index];
+        partition.resume(offset, committed, end, self.max_deliveries.is_some());
+        partition.tracker.wanted()
+    }
+
+    /// Takes no more messages from these partitions, and tells the runtime to return those that have not started.
+    pub(super) fn revoke(&mut self, is_revoked: impl Fn(i32) -> bool) {
+        for partition in self.partitions.iter_mut().filter(|partition| is_revoked(partition.id)) {
+            if let Some(source) = partition.source.take() {
+                source.lease.revoke();
+                self.has_revoked |= partition.tracker.out() > 0;
+            }
+        }
+        self.take_back_withheld(is_revoked);
+    }
+
+    fn take_back_withheld(&mut self, is_chosen: impl Fn(i32) -> bool) {
+        let chosen = self.partitions.iter().filter(|partition| is_chosen(partition.id));
+        for tag in chosen.filter_map(Partition::withheld).collect::<Vec<_>>() {
+            self.settle(tag, Settlement::Return);
+        }
+    }
+
+    /// Lets the trials begin that can. Returns whether any trial awaits a commit.
+    pub(super) fn begin_trials(&mut self) -> bool {
+        let out = self.tickets.len();
+        let mut trials: Vec<_> = self.partitions.iter_mut().filter_map(|partition| partition.trial.as_mut()).collect();
+        let waiting = trials.iter().filter(|trial| trial.stage == Stage::Waiting).count();
+        let is_exclusive = trials.iter().any(|trial| trial.runs_alone);
+        let candidates = trials.iter_mut().filter(|it| it.stage == Stage::Waiting && it.runs_alone == is_exclusive);
+        let allowed = if is_exclusive { usize::from(out == waiting) } else { waiting };
+        candidates.take(allowed).for_each(|trial| trial.stage = Stage::Committing);
+        trials.iter().any(|trial| trial.stage == Stage::Committing)
+    }
+
+    /// What the broker should have for the partitions that `tenure` has an answer for, where it has something else.
+    pub(super) fn due_commits(&self, tenure: impl Fn(&Partition) -> Option<Tenure>) -> Commits {
+        let due = self.partitions.iter().filter(|partition| partition.is_owned).filter_map(|partition| {
+            let offset = partition.tracker.position();
+            let mark = partition.blame.mark(offset, tenure(partition)?);
+            let metadata = self.max_deliveries.map(|_| mark.to_metadata()).unwrap_or_default();
+            let commit = Commit { offset, metadata };
+            (partition.committed.as_ref() != Some(&commit)).then_some((partition.id, commit))
+        });
+        due.collect()
+    }
+
+    /// Notes that the broker has these.
+    pub(super) fn confirm(&mut self, mut commits: Commits) {
+        for partition in &mut self.partitions {
+            if let Some(commit) = commits.remove(&partition.id) {
+                partition.committed = Some(commit);
+            }
+        }
+    }
+
+    /// Lets the trials go ahead whose counts were just committed. Returns whether there were any.
+    pub(super) fn clear_trials(&mut self) -> bool {
+        let trials = self.partitions.iter_mut().filter_map(|partition| partition.trial.as_mut());
+        let mut has_cleared = false;
+        for trial in trials.filter(|trial| trial.stage == Stage::Committing) {
+            trial.stage = Stage::Committed;
+            has_cleared = true;
+        }
+        has_cleared
+    }
+}

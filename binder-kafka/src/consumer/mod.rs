@@ -1,0 +1,135 @@
+//! Consumes one topic.
+//!
+//! Each partition has a queue of its own in the client, which [`KafkaBinding`] reads as the window allows. The client's
+//! main queue is left with rebalances and errors, and the member's thread polls it whatever the handlers do. So a slow
+//! handler costs no membership, and nothing has to be paused and fetched again.
+
+mod blame;
+mod events;
+mod intake;
+mod member;
+mod partition;
+mod settings;
+mod tracker;
+
+use std::sync::Arc;
+use std::thread::Thread;
+
+use async_trait::async_trait;
+use binder_core::Result;
+use binder_core::spi::{Binding, ConsumerSpec, Delivery, Effect, Settlement, Slot};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+
+use self::intake::{Ending, Intake};
+use self::member::Member;
+pub(crate) use self::settings::strategies;
+use crate::binder::Session;
+use crate::{factory, threads};
+
+struct Shared {
+    intake: Mutex<Intake>,
+    /// Wakes `receive`.
+    news: Arc<Notify>,
+}
+
+pub(crate) struct KafkaBinding {
+    shared: Arc<Shared>,
+    member: Thread,
+    has_left: oneshot::Receiver<Result<()>>,
+    consumer_priority: Effect,
+    queue_max_priority: Effect,
+}
+
+impl KafkaBinding {
+    /// It blocks.
+    pub(crate) fn open(session: &Arc<Session>, spec: &ConsumerSpec, slot: Slot) -> Result<Self> {
+        let shared = Arc::new(Shared { intake: Mutex::new(Intake::new(spec, slot.window)), news: Arc::default() });
+        let (report_start, started) = oneshot::channel();
+        let (report_end, has_left) = oneshot::channel();
+        let member = {
+            let (session, spec, shared) = (Arc::clone(session), spec.clone(), Arc::clone(&shared));
+            threads::spawn("kafka-member", move || match Member::start(session, &spec, slot, shared) {
+                Ok(member) => {
+                    let _ = report_start.send(Ok(()));
+                    let _ = report_end.send(member.run());
+                }
+                Err(error) => drop(report_start.send(Err(error))),
+            })?
+        };
+        started.blocking_recv().map_err(|_| threads::vanished())??;
+        let (consumer_priority, queue_max_priority) =
+            (factory::consumer_priority(spec), factory::queue_max_priority(spec));
+        Ok(Self { shared, member, has_left, consumer_priority, queue_max_priority })
+    }
+
+    /// Changes the shared state, and wakes the member's thread if that leaves it something to do.
+    fn update<T>(&self, change: impl FnOnce(&mut Intake) -> T) -> T {
+        let mut intake = self.shared.intake.lock();
+        let outcome = change(&mut intake);
+        if intake.needs_member() {
+            self.member.unpark();
+        }
+        outcome
+    }
+
+    fn end(&self, ending: Ending) {
+        self.shared.intake.lock().ending.get_or_insert(ending);
+        self.member.unpark();
+    }
+}
+
+#[async_trait]
+impl Binding for KafkaBinding {
+    fn consumer_priority(&self) -> Effect {
+        self.consumer_priority.clone()
+    }
+
+    fn queue_max_priority(&self) -> Effect {
+        self.queue_max_priority.clone()
+    }
+
+    async fn receive(&mut self, into: &mut Vec<Delivery>) -> Result<()> {
+        let before = into.len();
+        loop {
+            let (has_more, has_revoked) = self.update(|intake| match &intake.failure {
+                Some(failure) => Err(failure.clone()),
+                None => Ok((intake.gather(into)?, std::mem::take(&mut intake.has_revoked))),
+            })?;
+            if into.len() > before || has_revoked {
+                return Ok(());
+            }
+            if has_more {
+                tokio::task::yield_now().await;
+            } else {
+                self.shared.news.notified().await;
+            }
+        }
+    }
+
+    async fn settle(&mut self, settlements: &[(u64, Settlement)]) -> Result<()> {
+        self.update(|intake| settlements.iter().for_each(|&(tag, settlement)| intake.settle(tag, settlement)));
+        Ok(())
+    }
+
+    async fn set_window(&mut self, window: usize) -> Result<()> {
+        self.update(|intake| intake.window = window);
+        Ok(())
+    }
+
+    async fn stop_intake(&mut self) -> Result<()> {
+        self.update(Intake::stop);
+        Ok(())
+    }
+
+    async fn close(mut self: Box<Self>) -> Result<()> {
+        self.end(Ending::Closed);
+        (&mut self.has_left).await.map_err(|_| threads::vanished())?
+    }
+}
+
+impl Drop for KafkaBinding {
+    fn drop(&mut self) {
+        self.end(Ending::Dropped);
+    }
+}

@@ -1,0 +1,177 @@
+//! What can be said of a binding without a broker.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use binder_core::spi::{
+    Binder, BinderFactory, BinderSpec, Capabilities, ConsumerSpec, Distribution, Effect, Plan, ProducerSpec, Schemas,
+    Section,
+};
+use binder_core::{Error, ErrorKind, Result};
+
+use crate::binder::KafkaBinder;
+use crate::cluster::Cluster;
+use crate::options::{Assignment, BinderOptions, ConsumerOptions, ProducerOptions, Strategy, TopicOptions};
+use crate::{consumer, properties, topics};
+
+const KIND: &str = "kafka";
+
+/// Apache Kafka: the binder of type `kafka`.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Kafka;
+
+#[async_trait]
+impl BinderFactory for Kafka {
+    fn kind(&self) -> &'static str {
+        KIND
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let mut capabilities = Capabilities::default();
+        capabilities.free_prefetch = Some(256);
+        capabilities.keeps_history = true;
+        capabilities.ordered_sends = true;
+        capabilities
+    }
+
+    fn schemas(&self) -> Schemas {
+        Schemas::of::<BinderOptions, ConsumerOptions, ProducerOptions>()
+    }
+
+    fn check_binder(&self, spec: &BinderSpec) -> Result<Vec<String>> {
+        Ok(Cluster::new(spec)?.warnings)
+    }
+
+    fn check_consumer_section(&self, spec: &ConsumerSpec) -> Result<()> {
+        check_consumer(spec).map(drop)
+    }
+
+    fn check_producer_section(&self, spec: &ProducerSpec) -> Result<()> {
+        check_producer(spec).map(drop)
+    }
+
+    fn plan_consumer(&self, spec: &ConsumerSpec) -> Result<Plan> {
+        let mut plan = Plan::default();
+        plan.warnings = check_consumer(spec)?;
+        plan.warnings.extend(check_assignment(spec, &consumer_options(spec)?)?);
+        plan.names.push(("topic", topic_name(&spec.name, &spec.destination, "destination")?));
+        plan.names.extend(spec.group.clone().map(|group| ("consumer group", group)));
+        if spec.dead_letter {
+            let name = topic_name(&spec.name, &topics::dead_letter_name(spec), "consumer.dead-letter.destination")?;
+            if name == spec.destination {
+                return Err(spec.source.invalid("dead-letter.destination", "it is the topic that the binding reads"));
+            }
+            plan.names.push(("dead-letter topic", name));
+        }
+        plan.consumer_priority = consumer_priority(spec);
+        plan.queue_max_priority = queue_max_priority(spec);
+        plan.counts_deliveries = spec.group.is_some();
+        Ok(plan)
+    }
+
+    fn plan_producer(&self, spec: &ProducerSpec) -> Result<Plan> {
+        let mut plan = Plan::default();
+        plan.warnings = check_producer(spec)?;
+        plan.names.push(("topic", topic_name(&spec.name, &spec.destination, "destination")?));
+        let groups = spec.required_groups.iter().filter_map(|required| required.consumer.group.clone());
+        plan.names.extend(groups.map(|group| ("consumer group", group)));
+        Ok(plan)
+    }
+
+    async fn connect(&self, spec: &BinderSpec) -> Result<Arc<dyn Binder>> {
+        Ok(Arc::new(KafkaBinder::connect(Cluster::new(spec)?).await?))
+    }
+}
+
+pub(crate) fn consumer_options(spec: &ConsumerSpec) -> Result<ConsumerOptions> {
+    spec.section(KIND).parse()
+}
+
+pub(crate) fn producer_options(spec: &ProducerSpec) -> Result<ProducerOptions> {
+    spec.section(KIND).parse()
+}
+
+pub(crate) fn consumer_priority(spec: &ConsumerSpec) -> Effect {
+    let reason = "Kafka deals out partitions and has no consumer priority; to even the load, set \
+                  `distribution: spread`, or use several bindings of `concurrency: 1`";
+    spec.consumer_priority.map_or(Effect::Unset, |_| Effect::Ignored(reason.to_owned()))
+}
+
+pub(crate) fn queue_max_priority(spec: &ConsumerSpec) -> Effect {
+    let reason = "Kafka delivers a partition in the order that it was written; send urgent messages to a destination \
+                  of their own, or even the load with `distribution: spread`";
+    spec.queue_max_priority.map_or(Effect::Unset, |_| Effect::Ignored(reason.to_owned()))
+}
+
+fn check_consumer(spec: &ConsumerSpec) -> Result<Vec<String>> {
+    let (section, options) = (spec.section(KIND), consumer_options(spec)?);
+    let mut warnings = properties::check(&section, "properties", &options.properties)?;
+    warnings.extend(properties::check(&section, "dead-letter-properties", &options.dead_letter_properties)?);
+    check_topic(&section, "topic", &options.topic)?;
+    check_topic(&section, "dead-letter-topic", &options.dead_letter_topic)?;
+    match options.assignment_strategy.as_ref().map(|strategies| strategies.0.as_slice()) {
+        Some([]) => Err(section.invalid("assignment-strategy", "it needs at least one strategy")),
+        Some(several @ [_, _, ..]) if several.contains(&Strategy::CooperativeSticky) => {
+            Err(section.invalid("assignment-strategy", "`cooperative-sticky` cannot be listed with another strategy"))
+        }
+        _ => Ok(warnings),
+    }
+}
+
+fn check_producer(spec: &ProducerSpec) -> Result<Vec<String>> {
+    let (section, options) = (spec.section(KIND), producer_options(spec)?);
+    check_topic(&section, "topic", &options.topic)?;
+    properties::check(&section, "properties", &options.properties)
+}
+
+fn check_topic(section: &Section, key: &str, topic: &TopicOptions) -> Result<()> {
+    let problem = "it needs a list of brokers for each partition from 0 to the last";
+    topics::replicas(topic).map(drop).ok_or_else(|| section.invalid(&format!("{key}.replica-assignments"), problem))
+}
+
+/// Checks the settings that decide who reads which partition, and returns a warning for each that has no effect.
+fn check_assignment(spec: &ConsumerSpec, options: &ConsumerOptions) -> Result<Vec<String>> {
+    let section = spec.section(KIND);
+    let is_static = options.assignment == Assignment::Static;
+    let is_spread = spec.distribution == Distribution::Spread;
+    if is_static && (spec.instance_index.is_none() || spec.instance_count.is_none()) {
+        return Err(section.invalid("assignment", "`static` needs `instance-index` and `instance-count`"));
+    }
+    if is_static && is_spread && spec.max_concurrency > spec.concurrency {
+        let problem = "`static` gives each worker of `spread` fixed partitions, so it rules out `max-concurrency`";
+        return Err(section.invalid("assignment", problem));
+    }
+
+    let mut warnings = Vec::new();
+    let mut ignore = |key: &str, reason: &str| warnings.push(format!("`{key}` has no effect: {reason}"));
+    if !is_static && (spec.instance_index.is_some() || spec.instance_count.is_some()) {
+        ignore("instance-index", "the group deals out the partitions; to fix them, set `kafka.assignment: static`");
+    }
+    if is_static || spec.group.is_none() {
+        for key in ["assignment-strategy", "revoke-timeout"].into_iter().filter(|key| section.is_set(key)) {
+            ignore(&format!("kafka.{key}"), "partitions move only within a `group` whose `assignment` is `group`");
+        }
+    } else if is_spread && consumer::strategies(options).first() != Some(&Strategy::Roundrobin) {
+        ignore("distribution: spread", "only `roundrobin` deals partitions across servers; list that strategy first");
+    }
+    if spec.group.is_none() && options.reset_offsets {
+        ignore("kafka.reset-offsets", "without a `group` every start is from `start-from`");
+    }
+    if !spec.dead_letter {
+        let keys = ["dead-letter-partitions", "dead-letter-topic", "dead-letter-properties"];
+        for key in keys.into_iter().filter(|key| section.is_set(key)) {
+            ignore(&format!("kafka.{key}"), "the binding has no dead letters; see `dead-letter.enabled`");
+        }
+    }
+    Ok(warnings)
+}
+
+fn topic_name(binding: &str, name: &str, key: &str) -> Result<String> {
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    if (1..=249).contains(&name.len()) && name.chars().all(is_legal) && name != "." && name != ".." {
+        return Ok(name.to_owned());
+    }
+    let rule = "at most 249 ASCII letters, digits, `.`, `_` and `-`";
+    let problem = format!("binding `{binding}`: {name:?} cannot name a Kafka topic: set `{key}` to {rule}");
+    Err(Error::new(ErrorKind::Config, problem))
+}

@@ -1,0 +1,112 @@
+//! Reads and writes the offsets of one topic. Everything here blocks.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+
+use binder_core::Result;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::{Offset, TopicPartitionList};
+
+use crate::errors::{self, REQUEST_TIMEOUT};
+
+/// An offset for each of some partitions.
+pub(crate) type Offsets = BTreeMap<i32, i64>;
+
+/// What a group has committed on one partition.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Commit {
+    pub offset: i64,
+    pub metadata: String,
+}
+
+pub(crate) type Commits = BTreeMap<i32, Commit>;
+
+/// The numbers of a topic's partitions.
+pub(crate) fn all_partitions(count: NonZeroU32) -> Vec<i32> {
+    (0..i32::try_from(count.get()).unwrap_or(i32::MAX)).collect()
+}
+
+pub(crate) fn without_metadata(offsets: &Offsets) -> Commits {
+    offsets.iter().map(|(&partition, &offset)| (partition, Commit { offset, metadata: String::new() })).collect()
+}
+
+/// One topic, as a consumer sees it.
+pub(crate) struct Topic<'a, C: ConsumerContext> {
+    pub consumer: &'a BaseConsumer<C>,
+    pub name: &'a str,
+}
+
+impl<C: ConsumerContext> Topic<'_, C> {
+    /// The oldest offset that each partition still has.
+    pub(crate) fn beginnings(&self, partitions: &[i32]) -> Result<Offsets> {
+        self.edges(partitions, Offset::Beginning)
+    }
+
+    /// The offset after the last that can be read from each partition.
+    pub(crate) fn ends(&self, partitions: &[i32]) -> Result<Offsets> {
+        self.edges(partitions, Offset::End)
+    }
+
+    fn edges(&self, partitions: &[i32], edge: Offset) -> Result<Offsets> {
+        if partitions.is_empty() {
+            return Ok(Offsets::new());
+        }
+        let what = || format!("cannot read the offsets of topic `{}`", self.name);
+        let asked = self.list(partitions.iter().map(|&partition| (partition, edge)));
+        let found = asked.and_then(|asked| self.consumer.offsets_for_times(asked, REQUEST_TIMEOUT));
+        let found = found.map_err(|error| errors::from_client(what(), error))?;
+        let entries = found.elements().into_iter().map(|entry| match (entry.error(), entry.offset()) {
+            (Err(error), _) => Err(errors::from_client(what(), error)),
+            (Ok(()), Offset::Offset(offset)) => Ok((entry.partition(), offset)),
+            (Ok(()), _) => Err(errors::from_code(what(), Code::LeaderNotAvailable)),
+        });
+        entries.collect()
+    }
+
+    /// What the consumer's group has committed. Partitions on which it has not are left out.
+    pub(crate) fn committed(&self, partitions: &[i32]) -> Result<Commits> {
+        let mut commits = Commits::new();
+        if partitions.is_empty() {
+            return Ok(commits);
+        }
+        let failed = |error| errors::from_client(format!("cannot read the group's offsets on `{}`", self.name), error);
+        let asked = self.list(partitions.iter().map(|&partition| (partition, Offset::Invalid))).map_err(failed)?;
+        for entry in self.consumer.committed_offsets(asked, REQUEST_TIMEOUT).map_err(failed)?.elements() {
+            entry.error().map_err(failed)?;
+            if let Offset::Offset(offset) = entry.offset() {
+                commits.insert(entry.partition(), Commit { offset, metadata: entry.metadata().to_owned() });
+            }
+        }
+        Ok(commits)
+    }
+
+    /// Commits, and waits for the broker's answer.
+    pub(crate) fn commit(&self, commits: &Commits) -> KafkaResult<()> {
+        if commits.is_empty() {
+            return Ok(());
+        }
+        let mut list = TopicPartitionList::with_capacity(commits.len());
+        for (&partition, commit) in commits {
+            let mut entry = list.add_partition(self.name, partition);
+            entry.set_offset(Offset::Offset(commit.offset))?;
+            if !commit.metadata.is_empty() {
+                entry.set_metadata(&commit.metadata);
+            }
+        }
+        self.consumer.commit(&list, CommitMode::Sync)
+    }
+
+    /// These offsets, as librdkafka takes an assignment.
+    pub(crate) fn positions(&self, offsets: &Offsets) -> KafkaResult<TopicPartitionList> {
+        self.list(offsets.iter().map(|(&partition, &offset)| (partition, Offset::Offset(offset))))
+    }
+
+    fn list(&self, entries: impl Iterator<Item = (i32, Offset)>) -> KafkaResult<TopicPartitionList> {
+        let mut list = TopicPartitionList::new();
+        for (partition, offset) in entries {
+            list.add_partition(self.name, partition).set_offset(offset)?;
+        }
+        Ok(list)
+    }
+}
