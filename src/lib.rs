@@ -1,1 +1,36 @@
-//! Facade.
+//! Message handlers, bound to RabbitMQ, Kafka, Pulsar or memory by a YAML file.
+//!
+//! A service names its inputs and outputs, its *bindings*, and writes [handlers](Handler) for them. The file says which
+//! broker, or *binder*, serves each. Start at [`App`].
+//!
+//! ```no_run
+//! use multibinder::{App, Json, blocking};
+//!
+//! #[tokio::main]
+//! async fn main() -> multibinder::Result<()> {
+//!     App::from_file("bindings.yaml")?
+//!         .consume("greetings-in", |name: String| async move { println!("hello, {name}") })
+//!         .process("jobs-in", "results-out", blocking(|Json(n): Json<u64>| Json((1..=n).sum::<u64>())))
+//!         .run()
+//!         .await
+//! }
+//! ```
+//!
+//! | cargo feature | adds |
+//! |---|---|
+//! | `rabbit` (default) | the RabbitMQ binder |
+//! | `kafka` | the Kafka binder, which compiles librdkafka |
+//! | `pulsar` | the Pulsar binder, which needs `protoc` |
+//! | `opentelemetry` | W3C trace context, from `tracing` spans to messages and back |
+
+mod app;
+
+pub use app::{App, json_schema};
+pub use binder_core::spi::{Distribution, Effect, KeyOrder, async_trait};
+pub use binder_core::{
+    Attempt, Batch, BinderSettings, BindingReport, BindingSettings, BindingState, BindingStatus, Blocking, BoxError,
+    Bytes, Cancellation, Config, ConfigBuilder, Confirmation, DeadLetter, DeadLetterList, DeadLetterQueue, Error,
+    ErrorKind, Format, FromMessage, Handler, HandlerError, Handling, HeaderValue, Headers, Health, Incoming,
+    IntoMessage, Json, Key, Memory, Message, MessageId, Middleware, NoOutput, Priority, Reply, Report, Result, Role,
+    Sender, Service, State, batch, blocking, testing,
+};

@@ -5,12 +5,28 @@
 
 mod config;
 mod error;
+mod handler;
 mod headers;
+mod mailbox;
+mod memory;
 mod message;
+mod runtime;
+mod service;
 pub mod spi;
+pub mod testing;
 
 pub use bytes::Bytes;
 pub use config::{BinderSettings, BindingSettings, Config, ConfigBuilder};
 pub use error::{BoxError, Error, ErrorKind, Result};
+pub use handler::{
+    Attempt, Batch, Blocking, Cancellation, Format, FromMessage, Handler, HandlerError, Handling, Incoming,
+    IntoMessage, Json, Key, MessageId, Middleware, NoOutput, Priority, Reply, State, batch, blocking,
+};
 pub use headers::{HeaderValue, Headers};
+pub use memory::Memory;
 pub use message::Message;
+pub use runtime::send::{Confirmation, Sender};
+pub use service::{
+    App, BindingReport, BindingState, BindingStatus, DeadLetter, DeadLetterList, DeadLetterQueue, Health, Report, Role,
+    Service,
+};

@@ -19,6 +19,7 @@ mod schema;
 mod secrets;
 mod section;
 mod settings;
+mod stand_in;
 mod tree;
 mod values;
 mod yaml;

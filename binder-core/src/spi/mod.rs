@@ -28,6 +28,7 @@ pub use capabilities::Capabilities;
 pub use io_thread::IoThread;
 pub use key_source::KeySource;
 pub use plan::{Effect, Plan};
+pub(crate) use producer::{Outcomes, Placement};
 pub use producer::{Outgoing, Producer, Receipt};
 pub use registry::Registry;
 pub use spec::{

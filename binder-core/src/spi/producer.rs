@@ -2,10 +2,9 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
-use tokio::sync::Notify;
 
 use super::Position;
+use crate::mailbox::Mailbox;
 use crate::{Error, ErrorKind, Message, Result};
 
 /// Sends to one destination, with many messages in flight. One task drives it.
@@ -37,8 +36,10 @@ pub struct Outgoing {
 pub(crate) enum Placement {
     /// The broker's own hash of these bytes.
     Key(bytes::Bytes),
-    /// This number, modulo the partition count: Spring's hash of a key, or a keyless message's turn.
-    Modulo(u32),
+    /// Spring's hash of a key.
+    Hash(u32),
+    /// A keyless message's place in the rotation.
+    Turn(u32),
 }
 
 impl Outgoing {
@@ -57,7 +58,7 @@ impl Outgoing {
     pub fn partition(&self, count: NonZeroU32, native_hash: fn(&[u8]) -> u32) -> u32 {
         match &self.placement {
             Placement::Key(key) => native_hash(key) % count,
-            Placement::Modulo(number) => *number % count,
+            Placement::Hash(number) | Placement::Turn(number) => *number % count,
         }
     }
 }
@@ -65,12 +66,12 @@ impl Outgoing {
 /// The promise to report how one send ended, from any thread. Dropping it reports a lost connection.
 #[derive(Debug)]
 pub struct Receipt {
-    id: u64,
+    id: usize,
     outcomes: Option<Arc<Outcomes>>,
 }
 
 impl Receipt {
-    pub(crate) fn new(id: u64, outcomes: Arc<Outcomes>) -> Self {
+    pub(crate) fn new(id: usize, outcomes: Arc<Outcomes>) -> Self {
         Self { id, outcomes: Some(outcomes) }
     }
 
@@ -80,7 +81,7 @@ impl Receipt {
     /// is full. [`ErrorKind::Unroutable`] is subject to `on-unroutable`. Any other error fails this one send.
     pub fn complete(mut self, outcome: Result<()>) {
         if let Some(outcomes) = self.outcomes.take() {
-            outcomes.report(self.id, outcome);
+            outcomes.post([(self.id, outcome)]);
         }
     }
 }
@@ -88,34 +89,11 @@ impl Receipt {
 impl Drop for Receipt {
     fn drop(&mut self) {
         if let Some(outcomes) = self.outcomes.take() {
-            outcomes.report(self.id, Err(Error::new(ErrorKind::Connection, "the broker did not confirm the message")));
+            let unconfirmed = Error::new(ErrorKind::Connection, "the broker did not confirm the message");
+            outcomes.post([(self.id, Err(unconfirmed))]);
         }
     }
 }
 
-/// Where one producer's receipts report, so that the runtime wakes once for many.
-#[derive(Debug, Default)]
-pub(crate) struct Outcomes {
-    reported: Mutex<Vec<(u64, Result<()>)>>,
-    arrived: Notify,
-}
-
-impl Outcomes {
-    fn report(&self, id: u64, outcome: Result<()>) {
-        let mut reported = self.reported.lock();
-        reported.push((id, outcome));
-        if reported.len() == 1 {
-            drop(reported);
-            self.arrived.notify_one();
-        }
-    }
-
-    pub(crate) async fn arrived(&self) {
-        self.arrived.notified().await;
-    }
-
-    /// Moves what was reported into an empty vector.
-    pub(crate) fn take(&self, into: &mut Vec<(u64, Result<()>)>) {
-        std::mem::swap(&mut *self.reported.lock(), into);
-    }
-}
+/// Where one producer's receipts report.
+pub(crate) type Outcomes = Mailbox<(usize, Result<()>)>;

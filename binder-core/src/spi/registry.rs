@@ -21,6 +21,11 @@ impl Registry {
         self
     }
 
+    /// A JSON Schema of the configuration, with the keys of these binders, for editors.
+    pub fn json_schema(&self) -> serde_json::Value {
+        crate::config::json_schema(self)
+    }
+
     pub(crate) fn get(&self, kind: &str) -> Option<&Arc<dyn BinderFactory>> {
         self.iter().find(|factory| factory.kind() == kind)
     }

@@ -1,0 +1,60 @@
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::BoxError;
+use crate::error::describe;
+
+/// Why a handler failed, and whether trying again can help.
+///
+/// Any error converts into one that is retried, so `?` works in a handler.
+#[derive(Clone)]
+pub struct HandlerError {
+    cause: Arc<dyn std::error::Error + Send + Sync>,
+    permanent: bool,
+}
+
+impl HandlerError {
+    /// A failure that is retried until `max-attempts`, and then dead-lettered.
+    pub fn new(cause: impl Into<BoxError>) -> Self {
+        Self { cause: Arc::from(cause.into()), permanent: false }
+    }
+
+    /// A failure that is dead-lettered at once.
+    pub fn permanent(cause: impl Into<BoxError>) -> Self {
+        Self { permanent: true, ..Self::new(cause) }
+    }
+
+    /// Whether it is dead-lettered at once.
+    pub fn is_permanent(&self) -> bool {
+        self.permanent
+    }
+
+    /// The error that it was made from, to downcast.
+    pub fn cause(&self) -> &(dyn std::error::Error + Send + Sync + 'static) {
+        self.cause.as_ref()
+    }
+
+    pub(crate) fn from_panic(panic: &(dyn Any + Send)) -> Self {
+        let text = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
+        Self::new(format!("the handler panicked: {}", text.unwrap_or("no message")))
+    }
+}
+
+impl<E: Into<BoxError>> From<E> for HandlerError {
+    fn from(cause: E) -> Self {
+        Self::new(cause)
+    }
+}
+
+impl fmt::Display for HandlerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&describe(self.cause()))
+    }
+}
+
+impl fmt::Debug for HandlerError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HandlerError").field("cause", &self.to_string()).field("permanent", &self.permanent).finish()
+    }
+}

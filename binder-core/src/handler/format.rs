@@ -1,0 +1,101 @@
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{FromMessage, HandlerError, Incoming};
+use crate::{BoxError, Error, ErrorKind, Message, Result};
+
+/// Something that can be sent.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be sent",
+    note = "wrap it in `Json(..)`, send a `Message`, `String` or `Bytes`, or implement `Format`"
+)]
+pub trait IntoMessage {
+    /// Encodes it.
+    fn into_message(self) -> Result<Message>;
+}
+
+/// A payload format of your own. The type can then be a handler's argument, be returned by one, and be sent.
+pub trait Format: Sized + Send + 'static {
+    /// The content type of what is sent, unless the binding names one.
+    const CONTENT_TYPE: &'static str;
+
+    /// Reads a payload. A failure dead-letters the message at once.
+    fn decode(payload: &Bytes) -> Result<Self, BoxError>;
+
+    /// Writes a payload.
+    fn encode(self) -> Result<Bytes, BoxError>;
+}
+
+/// A JSON payload. It is read whatever content type the message claims.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Json<T>(pub T);
+
+const JSON: &str = "application/json";
+
+impl<T: DeserializeOwned + Send + 'static> FromMessage for Json<T> {
+    fn from_message(incoming: Incoming<'_>) -> Result<Self, HandlerError> {
+        serde_json::from_slice(incoming.message().payload()).map(Json).map_err(|error| undecodable(JSON, &error))
+    }
+}
+
+impl<T: Serialize> IntoMessage for Json<T> {
+    fn into_message(self) -> Result<Message> {
+        encoded(JSON, serde_json::to_vec(&self.0).map(Bytes::from).map_err(BoxError::from))
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<F: Format> FromMessage for F {
+    fn from_message(incoming: Incoming<'_>) -> Result<Self, HandlerError> {
+        F::decode(incoming.message().payload()).map_err(|error| undecodable(F::CONTENT_TYPE, &error))
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<F: Format> IntoMessage for F {
+    fn into_message(self) -> Result<Message> {
+        encoded(F::CONTENT_TYPE, self.encode())
+    }
+}
+
+fn undecodable(content_type: &str, error: &dyn std::fmt::Display) -> HandlerError {
+    HandlerError::permanent(format!("cannot read the payload as {content_type}: {error}"))
+}
+
+fn encoded(content_type: &'static str, payload: Result<Bytes, BoxError>) -> Result<Message> {
+    let payload = payload.map_err(|source| {
+        Error::new(ErrorKind::InvalidMessage, format!("cannot write the payload as {content_type}")).with_source(source)
+    })?;
+    Ok(Message::new(payload).with_implied_content_type(content_type))
+}
+
+impl IntoMessage for Message {
+    fn into_message(self) -> Result<Message> {
+        Ok(self)
+    }
+}
+
+impl IntoMessage for Bytes {
+    fn into_message(self) -> Result<Message> {
+        Ok(Message::new(self))
+    }
+}
+
+impl IntoMessage for Vec<u8> {
+    fn into_message(self) -> Result<Message> {
+        Ok(Message::new(self))
+    }
+}
+
+impl IntoMessage for String {
+    fn into_message(self) -> Result<Message> {
+        Ok(Message::new(self).with_implied_content_type("text/plain"))
+    }
+}
+
+impl IntoMessage for &str {
+    fn into_message(self) -> Result<Message> {
+        self.to_owned().into_message()
+    }
+}

@@ -1,0 +1,90 @@
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+
+use super::{Call, Context, HandlerError, Incoming, Outcome};
+use crate::spi::Delivery;
+use crate::{Message, Result};
+
+/// Code that runs around every handler and every send of a service. The first one added is the outermost.
+///
+/// Implement it under `#[multibinder::async_trait]`.
+#[async_trait]
+pub trait Middleware: Send + Sync + 'static {
+    /// Wraps one attempt of a handler, inside its `timeout`. What it returns counts as the handler's result.
+    async fn handle(&self, handling: Handling<'_>) -> Result<(), HandlerError> {
+        handling.run().await
+    }
+
+    /// Sees, changes or refuses a message from a sender or a processor. Dead letters do not pass here.
+    fn before_send(&self, _binding: &str, _message: &mut Message) -> Result<()> {
+        Ok(())
+    }
+
+    /// Sees how a send ended. It runs on the binding's sending task, so it must be quick.
+    fn after_send(&self, _binding: &str, _message: &Message, _result: &Result<()>) {}
+}
+
+/// One attempt of a handler, as [`Middleware`] sees it: one message, or a batch.
+pub struct Handling<'a> {
+    deliveries: Cow<'a, [Delivery]>,
+    context: &'a Context<'a>,
+    inner: &'a [Arc<dyn Middleware>],
+    handler: &'a dyn Call,
+    outcomes: &'a mut Option<Vec<Outcome>>,
+}
+
+impl Handling<'_> {
+    /// The messages.
+    pub fn incoming(&self) -> impl ExactSizeIterator<Item = Incoming<'_>> {
+        self.deliveries.iter().map(|delivery| Incoming { delivery, context: self.context })
+    }
+
+    /// The messages, to change before the handler sees them. Retries and dead letters keep them as they arrived.
+    pub fn messages_mut(&mut self) -> impl ExactSizeIterator<Item = &mut Message> {
+        self.deliveries.to_mut().iter_mut().map(|delivery| &mut delivery.message)
+    }
+
+    /// Runs the inner middleware and the handler. For a batch, the error is that of the first message to fail.
+    pub async fn run(self) -> Result<(), HandlerError> {
+        let outcomes = call_through(self.inner, self.handler, &self.deliveries, self.context).await;
+        let first_error = self.outcomes.insert(outcomes).iter().find_map(|outcome| outcome.as_ref().err());
+        first_error.cloned().map_or(Ok(()), Err)
+    }
+}
+
+impl fmt::Debug for Handling<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.incoming()).finish()
+    }
+}
+
+/// Calls a handler through its middleware, and gives an outcome for each delivery.
+pub(crate) fn call_through<'a>(
+    middleware: &'a [Arc<dyn Middleware>],
+    handler: &'a dyn Call,
+    deliveries: &'a [Delivery],
+    context: &'a Context<'a>,
+) -> BoxFuture<'a, Vec<Outcome>> {
+    let Some((outer, inner)) = middleware.split_first() else {
+        return handler.call(deliveries, context);
+    };
+    Box::pin(async move {
+        let mut outcomes = None;
+        let handling = Handling { deliveries: deliveries.into(), context, inner, handler, outcomes: &mut outcomes };
+        let verdict = outer.handle(handling).await.map(|()| Vec::new());
+        let Some(mut outcomes) = outcomes else { return vec![verdict; deliveries.len()] };
+        let first_error = outcomes.iter().find_map(|outcome| outcome.as_ref().err());
+        match (first_error, &verdict) {
+            (None, Ok(_)) => {}
+            (None, Err(_)) => outcomes.fill(verdict),
+            // Passed on as it was, so each message keeps its own error.
+            (Some(first), Err(returned)) if std::ptr::addr_eq(first.cause(), returned.cause()) => {}
+            (Some(_), _) => outcomes.iter_mut().filter(|it| it.is_err()).for_each(|it| it.clone_from(&verdict)),
+        }
+        outcomes
+    })
+}

@@ -1,0 +1,62 @@
+use super::{HandlerError, IntoMessage};
+use crate::Message;
+
+/// How handling one message ended: with the outputs to send, or with a failure.
+pub(crate) type Outcome = Result<Vec<Message>, HandlerError>;
+
+/// What a handler may return: `()`, a [message](IntoMessage), an `Option` or `Vec` of messages, or a `Result` of any of
+/// those.
+#[diagnostic::on_unimplemented(
+    message = "a handler cannot return `{Self}`",
+    note = "return `()`, a message such as `Json(value)`, an `Option` or `Vec` of messages, or a `Result` of one of those"
+)]
+pub trait Reply: Send + 'static {
+    /// The outputs to send, or the failure.
+    fn into_outputs(self) -> Result<Vec<Message>, HandlerError>;
+}
+
+/// A [`Reply`] that has nothing to send.
+#[diagnostic::on_unimplemented(
+    message = "a consumer has nowhere to send `{Self}`",
+    note = "return `()` or `Result<(), E>`, or name an output binding with `App::process`"
+)]
+pub trait NoOutput: Reply {}
+
+impl NoOutput for () {}
+#[diagnostic::do_not_recommend]
+impl<E: Into<HandlerError> + Send + 'static> NoOutput for Result<(), E> {}
+
+fn encode_all<M: IntoMessage>(outputs: impl IntoIterator<Item = M>) -> Outcome {
+    outputs.into_iter().map(|output| output.into_message().map_err(HandlerError::permanent)).collect()
+}
+
+impl Reply for () {
+    fn into_outputs(self) -> Outcome {
+        Ok(Vec::new())
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<M: IntoMessage + Send + 'static> Reply for M {
+    fn into_outputs(self) -> Outcome {
+        Ok(vec![self.into_message().map_err(HandlerError::permanent)?])
+    }
+}
+
+impl<M: IntoMessage + Send + 'static> Reply for Option<M> {
+    fn into_outputs(self) -> Outcome {
+        encode_all(self)
+    }
+}
+
+impl<M: IntoMessage + Send + 'static> Reply for Vec<M> {
+    fn into_outputs(self) -> Outcome {
+        encode_all(self)
+    }
+}
+
+impl<R: Reply, E: Into<HandlerError> + Send + 'static> Reply for Result<R, E> {
+    fn into_outputs(self) -> Outcome {
+        self.map_err(Into::into)?.into_outputs()
+    }
+}

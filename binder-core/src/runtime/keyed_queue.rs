@@ -1,0 +1,130 @@
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, VecDeque};
+use std::hash::{DefaultHasher, Hasher};
+
+/// Items of one turn are let out one at a time. It is a key's hash: a collision only costs some parallelism.
+pub(crate) type Turn = Option<u64>;
+
+pub(crate) fn turn_of_key(key: &[u8]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(key);
+    hasher.finish()
+}
+
+/// A queue in which an item waits until the earlier ones of its turn have been popped and released.
+#[derive(Debug)]
+pub(crate) struct KeyedQueue<T> {
+    ready: VecDeque<(Turn, T)>,
+    /// Has an entry for each turn whose first item is ready or out.
+    behind: HashMap<u64, VecDeque<T>>,
+    len: usize,
+}
+
+impl<T> Default for KeyedQueue<T> {
+    fn default() -> Self {
+        Self { ready: VecDeque::new(), behind: HashMap::new(), len: 0 }
+    }
+}
+
+impl<T> KeyedQueue<T> {
+    pub(crate) fn push(&mut self, turn: Turn, item: T) {
+        self.len += 1;
+        match turn.map(|turn| self.behind.entry(turn)) {
+            Some(Entry::Occupied(mut behind)) => return behind.get_mut().push_back(item),
+            Some(Entry::Vacant(free)) => drop(free.insert(VecDeque::new())),
+            None => {}
+        }
+        self.ready.push_back((turn, item));
+    }
+
+    /// The next item that may go. Its turn stays taken until it is released.
+    pub(crate) fn pop(&mut self) -> Option<(Turn, T)> {
+        self.ready.pop_front().inspect(|_| self.len -= 1)
+    }
+
+    /// Puts an item that is out back at the front, still holding its turn.
+    pub(crate) fn put_back(&mut self, turn: Turn, item: T) {
+        self.len += 1;
+        self.ready.push_front((turn, item));
+    }
+
+    pub(crate) fn release(&mut self, turn: Turn) {
+        if let Some(Entry::Occupied(mut behind)) = turn.map(|turn| self.behind.entry(turn)) {
+            match behind.get_mut().pop_front() {
+                // It has waited longer than most that are ready.
+                Some(next) => self.ready.push_front((turn, next)),
+                None => drop(behind.remove()),
+            }
+        }
+    }
+
+    /// Takes out the items that match, wherever they wait.
+    pub(crate) fn remove_where(&mut self, matches: impl Fn(&T) -> bool) -> Vec<T> {
+        let mut removed = Vec::new();
+        for behind in self.behind.values_mut() {
+            let (gone, kept): (VecDeque<T>, _) = behind.drain(..).partition(&matches);
+            *behind = kept;
+            removed.extend(gone);
+        }
+        let (gone, kept): (VecDeque<_>, _) = self.ready.drain(..).partition(|(_, item)| matches(item));
+        self.ready = kept;
+        for (turn, item) in gone {
+            self.release(turn);
+            removed.push(item);
+        }
+        self.len -= removed.len();
+        removed
+    }
+
+    /// How many items may go now.
+    pub(crate) fn ready(&self) -> usize {
+        self.ready.len()
+    }
+
+    /// How many items wait, ready or not.
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn each_item_leaves_once_and_a_turn_is_never_shared_or_reordered(
+            steps in prop::collection::vec((0..5u8, prop::option::of(0..3u64), 0..8usize), 0..120),
+        ) {
+            let mut queue = KeyedQueue::default();
+            let (mut out, mut left, mut pushed) = (Vec::<(Turn, usize)>::new(), Vec::new(), 0);
+            let mut latest = HashMap::new();
+            let finish = [(2, None, 0), (3, None, 0)].into_iter().cycle().take(500);
+            for (step, turn, pick) in steps.into_iter().chain(finish) {
+                match step {
+                    0 | 1 => { queue.push(turn, pushed); pushed += 1 }
+                    2 => if let Some((turn, item)) = queue.pop() {
+                        if turn.is_some() {
+                            prop_assert!(out.iter().all(|(other, _)| *other != turn));
+                            prop_assert!(latest.insert(turn, item) < Some(item));
+                        }
+                        out.push((turn, item));
+                        left.push(item);
+                    },
+                    3 if !out.is_empty() => queue.release(out.remove(pick % out.len()).0),
+                    4 => left.extend(queue.remove_where(|item| item % 8 == pick)),
+                    _ => {}
+                }
+                prop_assert_eq!(queue.len(), pushed - left.len());
+            }
+            left.sort_unstable();
+            prop_assert_eq!(left, (0..pushed).collect::<Vec<_>>());
+            prop_assert!(queue.behind.is_empty());
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The metrics of one binding, registered once so that recording is an atomic operation.
+
+use metrics::{Counter, Gauge, Histogram, Unit};
+
+macro_rules! register {
+    ($describe:ident, $kind:ident, $name:literal, $unit:ident, $help:literal, $($labels:tt)*) => {{
+        metrics::$describe!($name, Unit::$unit, $help);
+        metrics::$kind!($name, $($labels)*)
+    }};
+}
+
+macro_rules! counter {
+    ($name:literal, $help:literal, $($labels:tt)*) => { register!(describe_counter, counter, $name, Count, $help, $($labels)*) };
+}
+
+macro_rules! gauge {
+    ($name:literal, $help:literal, $($labels:tt)*) => { register!(describe_gauge, gauge, $name, Count, $help, $($labels)*) };
+}
+
+macro_rules! seconds {
+    ($name:literal, $help:literal, $($labels:tt)*) => { register!(describe_histogram, histogram, $name, Seconds, $help, $($labels)*) };
+}
+
+pub(crate) struct ConsumerMetrics {
+    pub(crate) received: Counter,
+    pub(crate) acknowledged: Counter,
+    pub(crate) returned: Counter,
+    pub(crate) retried: Counter,
+    pub(crate) dead_lettered: Counter,
+    pub(crate) discarded: Counter,
+    pub(crate) in_flight: Gauge,
+    pub(crate) handler_time: Histogram,
+}
+
+impl ConsumerMetrics {
+    pub(crate) fn new(binding: &str) -> Self {
+        let labels = [("binding", binding.to_owned())];
+        let settled = |outcome: &str| {
+            let labels = [("binding", binding.to_owned()), ("outcome", outcome.to_owned())];
+            counter!("multibinder_settled_total", "Deliveries acknowledged or returned", &labels)
+        };
+        Self {
+            received: counter!("multibinder_received_total", "Deliveries from the broker", &labels),
+            acknowledged: settled("acknowledged"),
+            returned: settled("returned"),
+            retried: counter!("multibinder_retried_total", "Attempts after the first", &labels),
+            dead_lettered: counter!("multibinder_dead_lettered_total", "Dead letters confirmed", &labels),
+            discarded: counter!("multibinder_discarded_total", "Failed with dead-lettering off", &labels),
+            in_flight: gauge!("multibinder_in_flight", "Deliveries received and not settled", &labels),
+            handler_time: seconds!("multibinder_handler_seconds", "Time of one attempt of a handler", &labels),
+        }
+    }
+}
+
+pub(crate) struct ProducerMetrics {
+    pub(crate) confirmed: Counter,
+    pub(crate) failed: Counter,
+    pub(crate) send_time: Histogram,
+    pub(crate) refusals: Counter,
+    pub(crate) backpressured: Gauge,
+}
+
+impl ProducerMetrics {
+    pub(crate) fn new(binding: &str) -> Self {
+        let labels = [("binding", binding.to_owned())];
+        let sent = |outcome: &str| {
+            let labels = [("binding", binding.to_owned()), ("outcome", outcome.to_owned())];
+            counter!("multibinder_sent_total", "Sends confirmed or failed", &labels)
+        };
+        Self {
+            confirmed: sent("confirmed"),
+            failed: sent("failed"),
+            send_time: seconds!("multibinder_send_seconds", "Time from a send to its confirmation", &labels),
+            refusals: counter!("multibinder_backpressure_total", "Sends that a full broker refused", &labels),
+            backpressured: gauge!("multibinder_backpressured", "1 while the broker holds sends back", &labels),
+        }
+    }
+}
+
+pub(crate) fn reconnects(binding: &str) -> Counter {
+    counter!("multibinder_reconnects_total", "Times a binding came back after a failure", "binding" => binding.to_owned())
+}

@@ -1,0 +1,144 @@
+use std::sync::Once;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use bytes::Bytes;
+
+use crate::spi::{KeySource, Outgoing, Partitioner, Placement, Position, ProducerSpec, wire};
+use crate::{Error, ErrorKind, HeaderValue, Message, Result};
+
+/// Gives messages their key, content type and partition, as a binding's settings say.
+pub(crate) struct Addressing {
+    key: Option<KeySource>,
+    partition_key: Option<KeySource>,
+    partitioner: Partitioner,
+    content_type: Option<String>,
+    /// Starts at random, so that short-lived processes do not all begin on one partition.
+    keyless_turn: AtomicU32,
+    missing_key_warning: Once,
+}
+
+impl Default for Addressing {
+    fn default() -> Self {
+        Self {
+            key: None,
+            partition_key: None,
+            partitioner: Partitioner::Native,
+            content_type: None,
+            keyless_turn: AtomicU32::new(fastrand::u16(..).into()),
+            missing_key_warning: Once::new(),
+        }
+    }
+}
+
+impl Addressing {
+    pub(crate) fn of(spec: &ProducerSpec) -> Self {
+        Self {
+            key: spec.key.clone(),
+            partition_key: spec.partition_key.clone(),
+            partitioner: spec.partitioner,
+            content_type: spec.content_type.clone(),
+            ..Self::default()
+        }
+    }
+
+    /// A key set in code wins over the binding's `key`, which wins over the key of a processor's input.
+    pub(crate) fn address(&self, binding: &str, mut message: Message, inherited: Option<&Bytes>) -> Result<Outgoing> {
+        if let Some(content_type) = self.content_type.as_ref().filter(|_| !message.has_own_content_type()) {
+            message = message.with_content_type(content_type.clone());
+        }
+        let mut placed_by = None;
+        if message.key().is_none() {
+            placed_by = self.key.as_ref().and_then(|source| source.value_in(&message));
+            match (placed_by.as_ref().map(key_bytes).or_else(|| inherited.cloned()), &self.key) {
+                (Some(key), _) => message = message.with_key(key),
+                (None, Some(source)) => self.missing_key_warning.call_once(|| {
+                    tracing::warn!(binding, key = ?source, "a message has nothing at `key`, so it is sent without one");
+                }),
+                (None, None) => {}
+            }
+        }
+        if let Some(source) = &self.partition_key {
+            placed_by = source.value_in(&message).or(placed_by);
+            if placed_by.is_none() && message.key().is_none() {
+                let problem = format!("the message has no key, and nothing at `partition-key` ({source:?})");
+                return Err(Error::new(ErrorKind::InvalidMessage, problem));
+            }
+        }
+        let placement = self.place(placed_by.or_else(|| message.key().cloned().map(HeaderValue::Bytes)));
+        Ok(Outgoing { message, placement, position: None })
+    }
+
+    /// Addresses a dead letter or a replay, which goes as it is.
+    pub(crate) fn forward(&self, message: Message, position: Position) -> Outgoing {
+        let placement = self.place(message.key().cloned().map(HeaderValue::Bytes));
+        Outgoing { message, placement, position: Some(Box::new(position)) }
+    }
+
+    fn place(&self, value: Option<HeaderValue>) -> Placement {
+        match (value, self.partitioner) {
+            (None, _) => Placement::Turn(self.keyless_turn.fetch_add(1, Ordering::Relaxed)),
+            (Some(value), Partitioner::Native) => Placement::Key(key_bytes(&value)),
+            (Some(value), Partitioner::Spring) => Placement::Hash(wire::spring_partition_hash(java_hash_code(&value))),
+        }
+    }
+}
+
+fn key_bytes(value: &HeaderValue) -> Bytes {
+    match value {
+        HeaderValue::Bytes(bytes) => bytes.clone(),
+        other => other.to_string().into(),
+    }
+}
+
+/// `hashCode()` of the object that Spring would hold the value as.
+fn java_hash_code(value: &HeaderValue) -> i32 {
+    let fold = |bits: u64| (bits ^ (bits >> 32)) as i32;
+    match value {
+        HeaderValue::Int(number) => i32::try_from(*number).unwrap_or_else(|_| fold(number.cast_unsigned())),
+        HeaderValue::Float(number) => fold(number.to_bits()),
+        HeaderValue::Bool(true) => 1231,
+        HeaderValue::Bool(false) => 1237,
+        other => wire::java_string_hash(&key_bytes(other)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::num::NonZeroU32;
+
+    use super::*;
+
+    fn partitions(addressing: &Addressing, message: Message) -> [u32; 3] {
+        let outgoing = addressing.address("out", message, None).unwrap();
+        [3, 4, 7].map(|count| outgoing.partition(NonZeroU32::new(count).unwrap(), |_| unreachable!()))
+    }
+
+    #[test]
+    fn springs_partitioner_hashes_as_java_does() {
+        let spring = Addressing {
+            partitioner: Partitioner::Spring,
+            key: Some("payload:customer.id".parse().unwrap()),
+            ..Addressing::default()
+        };
+        let keyed = |key: &'static str| partitions(&spring, Message::new("").with_key(key));
+        assert_eq!(keyed("order-42"), [0, 1, 0]);
+        assert_eq!(keyed("customer-123456"), [0, 2, 2], "a negative hash");
+        assert_eq!(keyed("polygenelubricants"), [0, 0, 0], "the hash that has no absolute value");
+        assert_eq!(keyed("é😀"), [0, 0, 6], "UTF-16 units");
+        assert_eq!(partitions(&spring, Message::new(r#"{"customer":{"id":43}}"#)), [1, 3, 1], "a number is itself");
+        assert_eq!(partitions(&spring, Message::new(r#"{"customer":{"id":"43"}}"#)), [1, 3, 4]);
+    }
+
+    #[test]
+    fn keyless_messages_rotate_one_by_one() {
+        let addressing = Addressing::default();
+        let turns: Vec<u32> = (0..8).map(|_| partitions(&addressing, Message::new(""))[2]).collect();
+        assert!(turns.windows(2).all(|pair| pair[1] == (pair[0] + 1) % 7), "{turns:?}");
+    }
+
+    #[test]
+    fn a_missing_partition_key_fails_the_send() {
+        let addressing = Addressing { partition_key: Some("header:shard".parse().unwrap()), ..Addressing::default() };
+        assert_eq!(addressing.address("out", Message::new(""), None).unwrap_err().kind(), ErrorKind::InvalidMessage);
+    }
+}

@@ -1,0 +1,62 @@
+use std::sync::Arc;
+
+use crate::Result;
+use crate::runtime::link::Link;
+use crate::spi::{ConsumerSpec, OnUnroutable, Producer, ProducerSpec};
+
+/// Where an outlet's messages go.
+pub(crate) enum Target {
+    /// A producer binding's destination. The service's own groups on it are provisioned too, so that a send cannot get
+    /// there before they do.
+    Destination {
+        spec: Box<ProducerSpec>,
+        own_groups: Vec<ConsumerSpec>,
+    },
+    DeadLetters(Arc<ConsumerSpec>),
+    Replay(Arc<ConsumerSpec>),
+}
+
+impl Target {
+    pub(crate) async fn open(&self, link: &Link) -> Result<Box<dyn Producer>> {
+        link.with_binder(|binder| async move {
+            match self {
+                Self::Destination { spec, own_groups } => {
+                    binder.provision_producer(spec).await?;
+                    for group in own_groups {
+                        binder.provision_consumer(group).await?;
+                    }
+                    binder.producer(spec).await
+                }
+                Self::DeadLetters(spec) => {
+                    binder.provision_consumer(spec).await?;
+                    binder.dead_letter_producer(spec).await
+                }
+                Self::Replay(spec) => {
+                    binder.provision_consumer(spec).await?;
+                    binder.replay_producer(spec).await
+                }
+            }
+        })
+        .await
+    }
+
+    /// Whether opening it makes a group, so that opening it again may cure an unroutable send.
+    pub(crate) fn provisions_a_group(&self) -> bool {
+        match self {
+            Self::Destination { spec, own_groups } => !spec.required_groups.is_empty() || !own_groups.is_empty(),
+            Self::DeadLetters(_) | Self::Replay(_) => true,
+        }
+    }
+
+    pub(crate) fn on_unroutable(&self) -> OnUnroutable {
+        match self {
+            Self::Destination { spec, .. } => spec.on_unroutable,
+            Self::DeadLetters(_) | Self::Replay(_) => OnUnroutable::Fail,
+        }
+    }
+
+    /// Most bindings never write a dead letter, so that producer is opened only when there is one.
+    pub(crate) fn opens_on_demand(&self) -> bool {
+        matches!(self, Self::DeadLetters(_))
+    }
+}

@@ -1,0 +1,204 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::select_all;
+use tokio::time::{Instant, sleep};
+
+use super::running::{Running, shutting_down};
+use super::wiring::Wiring;
+use super::{BindingStatus, Health};
+use crate::runtime::status::{Attachment, Condition, Status, Wanted};
+use crate::{Error, Result, Sender};
+
+/// How often [`Service::ready`] asks again, since a client that reconnects by itself does not announce it.
+const READY_POLL: Duration = Duration::from_millis(25);
+
+/// The handle to a started service. Clones share it, and dropping the last one begins a [shutdown](Self::shutdown) that
+/// nobody waits for.
+#[derive(Clone)]
+#[must_use = "the service shuts down when its last handle is dropped"]
+pub struct Service(Arc<Owner>);
+
+struct Owner(Arc<Running>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        if !self.0.is_closing() {
+            self.0.close(None);
+        }
+    }
+}
+
+impl Service {
+    pub(super) fn new(running: Arc<Running>) -> Self {
+        Self(Arc::new(Owner(running)))
+    }
+
+    fn running(&self) -> &Arc<Running> {
+        &self.0.0
+    }
+
+    pub(crate) fn wiring(&self) -> &Wiring {
+        &self.running().wiring
+    }
+
+    /// Waits for each binding's first attempt to attach. If one can never succeed, the service is shut down.
+    pub(crate) async fn finish_starting(&self) -> Result<()> {
+        let running = self.running();
+        let first_attempts = async {
+            for status in running.statuses().iter().filter(|status| status.wanted() == Wanted::Running) {
+                status.until(|condition| !condition.is_attaching() || condition.outage().is_some()).await;
+            }
+        };
+        let mut outcome = tokio::select! {
+            biased;
+            error = self.failed() => Err(error),
+            () = first_attempts => Ok(()),
+        };
+        // Only now, so that an early send finds the service's own private subscriptions in place.
+        for sender in &running.early_senders {
+            sender.connect(running.outlet(sender.binding())?);
+        }
+        if outcome.is_err() {
+            outcome = outcome.and(self.shutdown().await);
+        }
+        outcome
+    }
+
+    /// A sender to a producer binding. The first one to a binding begins to connect it.
+    pub fn sender(&self, binding: &str) -> Result<Sender> {
+        self.running().outlet(binding).map(Sender::of)
+    }
+
+    /// Lists the bindings with their state, and says whether the service is ready and live.
+    pub fn health(&self) -> Health {
+        let running = self.running();
+        let mut bindings: Vec<_> = running.consumers.iter().map(|it| BindingStatus::of_consumer(it)).collect();
+        bindings.extend(running.outlets().iter().map(|outlet| BindingStatus::of_producer(&outlet.status)));
+        Health::new(bindings, running.is_closing())
+    }
+
+    /// Waits until the service is [ready](Health::is_ready), for as long as it takes. It fails if the service has
+    /// [failed](Self::failed) or is shutting down.
+    pub async fn ready(&self) -> Result<()> {
+        while !self.health().is_ready() {
+            if self.running().is_closing() {
+                return Err(shutting_down());
+            }
+            tokio::select! {
+                error = self.failed() => return Err(error),
+                () = sleep(READY_POLL) => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until a binding that has never been up fails for a reason that will not pass, such as a wrong password on a
+    /// broker that was down at the start. Once a binding has been up, it is retried whatever the reason.
+    pub async fn failed(&self) -> Error {
+        let failures = self.running().statuses().into_iter().map(|status| {
+            Box::pin(async move {
+                loop {
+                    status.until(|condition| condition.fatal().is_some()).await;
+                    if let Some(error) = status.condition.borrow().fatal() {
+                        return error.clone();
+                    }
+                }
+            })
+        });
+        match failures.collect::<Vec<_>>() {
+            none if none.is_empty() => std::future::pending().await,
+            failures => select_all(failures).await.0,
+        }
+    }
+
+    /// Pauses a binding. No handler starts after this returns, and running ones finish in their own time.
+    ///
+    /// A consumer leaves its messages to the rest of its group, or keeps them if it has no group. A producer's sends wait,
+    /// for at most `send-timeout`.
+    pub async fn pause(&self, binding: &str) -> Result<()> {
+        self.command(binding, |_| Wanted::Paused)?;
+        self.until_consumers(binding, |condition| {
+            condition.attachments.iter().all(|it| matches!(it, Attachment::Detached | Attachment::Holding))
+        })
+        .await;
+        Ok(())
+    }
+
+    /// Undoes a [`pause`](Self::pause). It is the same as [`start`](Self::start).
+    pub async fn resume(&self, binding: &str) -> Result<()> {
+        self.start(binding).await
+    }
+
+    /// Stops a binding. A consumer drains as at shutdown, and its private subscription ends. A producer's sends fail, but
+    /// a processor's outputs wait for it.
+    pub async fn stop(&self, binding: &str) -> Result<()> {
+        self.command(binding, |drain_timeout| Wanted::Stopped(Instant::now() + drain_timeout))?;
+        self.until_consumers(binding, |condition| {
+            condition.sessions == 0 && condition.attachments.iter().all(|it| matches!(it, Attachment::Detached))
+        })
+        .await;
+        Ok(())
+    }
+
+    /// Starts a binding that was stopped, paused or has `auto-startup: false`, and waits for its first attempt to attach.
+    /// It fails if that attempt shows that retrying cannot help, although the binding does keep trying.
+    pub async fn start(&self, binding: &str) -> Result<()> {
+        let statuses = self.command(binding, |_| Wanted::Running)?;
+        self.until_consumers(binding, |condition| !condition.is_attaching() || condition.outage().is_some()).await;
+        let hopeless =
+            |status: &Arc<Status>| status.condition.borrow().outage().filter(|it| !it.is_retryable()).cloned();
+        statuses.iter().find_map(hopeless).map_or(Ok(()), Err)
+    }
+
+    /// Drains the service and disconnects. Intake stops and unstarted messages go back at once. Running handlers get
+    /// their `drain-timeout`, and are then cancelled and their messages returned. Sends in flight get their `send-timeout`.
+    pub async fn shutdown(&self) -> Result<()> {
+        self.close(None).await
+    }
+
+    /// As [`shutdown`](Self::shutdown), with this limit in place of the timeouts. It also cuts short one that is under way.
+    pub async fn shutdown_within(&self, limit: Duration) -> Result<()> {
+        self.close(Some(limit)).await
+    }
+
+    async fn close(&self, limit: Option<Duration>) -> Result<()> {
+        self.running().close(limit);
+        self.running().closed.wait().await;
+        Ok(())
+    }
+
+    /// Tells every use of a binding what is wanted, given its `drain-timeout`.
+    fn command(&self, binding: &str, wanted: impl Fn(Duration) -> Wanted) -> Result<Vec<Arc<Status>>> {
+        let running = self.running();
+        if running.is_closing() {
+            return Err(shutting_down());
+        }
+        let statuses: Vec<_> = running.statuses().into_iter().filter(|status| status.binding == binding).collect();
+        if statuses.is_empty() {
+            return Err(Error::config(format!("the service has no handler or sender on a binding named {binding:?}")));
+        }
+        let consumer = running.consumers.iter().find(|consumer| consumer.spec.name == binding);
+        let wanted = wanted(consumer.map_or(Duration::ZERO, |consumer| consumer.spec.drain_timeout));
+        statuses.iter().for_each(|status| status.want(wanted));
+        Ok(statuses)
+    }
+
+    /// Waits until a command has taken effect, or another has overtaken it.
+    async fn until_consumers(&self, binding: &str, has_obeyed: impl Fn(&Condition) -> bool) {
+        for consumer in self.running().consumers.iter().filter(|consumer| consumer.spec.name == binding) {
+            let commanded = consumer.status.wanted();
+            tokio::select! {
+                () = consumer.status.until(&has_obeyed) => {}
+                () = consumer.status.until_wanted(|wanted| wanted != commanded) => {}
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Service").field(&self.health()).finish()
+    }
+}

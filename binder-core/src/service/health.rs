@@ -1,0 +1,137 @@
+use serde::Serialize;
+
+use crate::runtime::consume::Consumer;
+use crate::runtime::status::{Status, Wanted};
+use crate::spi::Connection;
+
+/// How a service's bindings are doing, at one moment. It serializes to a body for a health endpoint.
+#[derive(Debug, Clone, Serialize)]
+pub struct Health {
+    ready: bool,
+    live: bool,
+    bindings: Vec<BindingStatus>,
+}
+
+impl Health {
+    pub(super) fn new(bindings: Vec<BindingStatus>, is_closing: bool) -> Self {
+        let is_down = |it: &BindingStatus| matches!(it.state, BindingState::Starting | BindingState::Reconnecting);
+        let is_stuck = |it: &BindingStatus| it.workers > 0 && it.stuck_workers == it.workers;
+        Self { ready: !is_closing && !bindings.iter().any(is_down), live: !bindings.iter().any(is_stuck), bindings }
+    }
+
+    /// False while a binding is starting or reconnecting, and once shutdown has begun. A binding that was paused or
+    /// stopped on purpose does not count.
+    pub fn is_ready(&self) -> bool {
+        self.ready
+    }
+
+    /// False when every worker of some binding is stuck past its `timeout`, which a restart would cure. An outage of the
+    /// broker never makes it false.
+    pub fn is_live(&self) -> bool {
+        self.live
+    }
+
+    /// The bindings that have a handler or a sender.
+    pub fn bindings(&self) -> &[BindingStatus] {
+        &self.bindings
+    }
+
+    /// The binding of this name.
+    pub fn binding(&self, name: &str) -> Option<&BindingStatus> {
+        self.bindings.iter().find(|binding| binding.name == name)
+    }
+}
+
+/// Which way messages go through a binding.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Role {
+    /// In, to a handler.
+    Consumer,
+    /// Out, to the broker.
+    Producer,
+}
+
+/// What a binding is doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum BindingState {
+    /// It is attaching to its broker, and has not failed to.
+    Starting,
+    /// It works.
+    Running,
+    /// It is down, and is being retried.
+    Reconnecting,
+    /// It was paused.
+    Paused,
+    /// It was stopped, or has `auto-startup: false`.
+    Stopped,
+}
+
+/// How one binding is doing.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct BindingStatus {
+    /// The binding's name.
+    pub name: String,
+    /// Which way its messages go.
+    pub role: Role,
+    /// The name of its binder.
+    pub binder: String,
+    /// What it is doing.
+    pub state: BindingState,
+    /// Why it is reconnecting, or else why its messages are being retried.
+    pub error: Option<String>,
+    /// Why the broker has been holding its sends back, for a second or more.
+    pub backpressure: Option<String>,
+    /// How many workers it has now.
+    pub workers: usize,
+    /// How many of those are past their `timeout`.
+    pub stuck_workers: usize,
+    /// How many messages have failed and are being tried again.
+    pub retrying: usize,
+}
+
+impl BindingStatus {
+    pub(super) fn of_producer(status: &Status) -> Self {
+        let connection = status.link.connection();
+        let condition = status.condition.borrow();
+        let outage = match (condition.outage(), connection) {
+            (Some(error), _) => Some(error.to_string()),
+            (None, Some(Connection::Recovering(error) | Connection::Lost(error))) => Some(error.to_string()),
+            (None, _) => None,
+        };
+        let state = match status.wanted() {
+            Wanted::Paused => BindingState::Paused,
+            Wanted::Stopped(_) | Wanted::Closed(_) => BindingState::Stopped,
+            Wanted::Running if outage.is_some() => BindingState::Reconnecting,
+            Wanted::Running if condition.is_attaching() => BindingState::Starting,
+            Wanted::Running => BindingState::Running,
+        };
+        let failure = condition.last_failure.as_ref().filter(|_| condition.retrying > 0).map(ToString::to_string);
+        Self {
+            name: status.binding.clone(),
+            role: Role::Producer,
+            binder: status.link.spec.name.clone(),
+            state,
+            error: outage.filter(|_| state == BindingState::Reconnecting).or(failure),
+            backpressure: condition.backpressure.as_ref().map(ToString::to_string),
+            workers: 0,
+            stuck_workers: 0,
+            retrying: condition.retrying,
+        }
+    }
+
+    pub(super) fn of_consumer(consumer: &Consumer) -> Self {
+        let (workers, stuck_workers) = consumer.workers();
+        let mut status = Self { role: Role::Consumer, workers, stuck_workers, ..Self::of_producer(&consumer.status) };
+        if let Some(dead_letters) = &consumer.dead_letters {
+            let condition = dead_letters.status.condition.borrow();
+            status.error = status.error.or_else(|| condition.outage().map(ToString::to_string));
+            status.backpressure = condition.backpressure.as_ref().map(ToString::to_string);
+        }
+        status
+    }
+}

@@ -1,0 +1,16 @@
+//! A service from the outside: put together as an [`App`], and controlled through a [`Service`].
+
+mod app;
+mod dead_letters;
+mod handle;
+mod health;
+mod report;
+mod running;
+mod signal;
+mod wiring;
+
+pub use app::App;
+pub use dead_letters::{DeadLetter, DeadLetterList, DeadLetterQueue};
+pub use handle::Service;
+pub use health::{BindingState, BindingStatus, Health, Role};
+pub use report::{BindingReport, Report};

@@ -1,0 +1,219 @@
+//! The parts of a started service, and the order in which they start and close.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::SetOnce;
+use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
+
+use super::app::Route;
+use super::wiring::{Wired, Wiring};
+use crate::handler::{States, Surroundings, Threads};
+use crate::runtime::consume::{Consumer, Parts};
+use crate::runtime::send::{Outlet, Target};
+use crate::runtime::status::{Status, Wanted};
+use crate::spi::{ConsumerSpec, ProducerSpec};
+use crate::{Error, ErrorKind, Middleware, Result, Sender};
+
+pub(super) struct Launch {
+    pub(super) wiring: Wiring,
+    pub(super) states: States,
+    pub(super) middleware: Vec<Arc<dyn Middleware>>,
+    pub(super) is_test: bool,
+}
+
+pub(super) struct Running {
+    pub(super) wiring: Wiring,
+    pub(super) consumers: Vec<Arc<Consumer>>,
+    /// Senders handed out before the start.
+    pub(super) early_senders: Vec<Sender>,
+    pub(super) closed: SetOnce<()>,
+    /// The service's own groups, each with the name of its binder.
+    groups: Vec<(String, ConsumerSpec)>,
+    middleware: Vec<Arc<dyn Middleware>>,
+    producers: Mutex<Producers>,
+    outlet_tasks: TaskTracker,
+    warned: Mutex<HashSet<String>>,
+    runtime: Handle,
+}
+
+#[derive(Default)]
+struct Producers {
+    outlets: Vec<Arc<Outlet>>,
+    /// Set when shutdown begins: whether a limit was given, and when it runs out.
+    closing: Option<Option<Instant>>,
+}
+
+impl Running {
+    /// Nothing starts until every binding in use has been checked.
+    pub(super) fn start(launch: Launch, routes: &[Route], early_senders: Vec<Sender>) -> Result<Arc<Self>> {
+        let Launch { wiring, states, middleware, is_test } = launch;
+        let mut inputs = Vec::new();
+        for route in routes {
+            for mut wired in wiring.consumers(&route.input)? {
+                match_batching(&mut wired, route)?;
+                inputs.push((route, wired));
+            }
+        }
+        let outputs = routes.iter().filter_map(|route| route.output.as_deref());
+        let outputs = outputs.chain(early_senders.iter().map(Sender::binding)).map(|name| wiring.producer(name));
+        let outputs = outputs.collect::<Result<Vec<_>>>()?;
+
+        let grouped = inputs.iter().filter(|(_, wired)| wired.spec.group.is_some());
+        let mut running = Self {
+            groups: grouped.map(|(_, wired)| (wired.link.spec.name.clone(), wired.spec.clone())).collect(),
+            wiring,
+            consumers: Vec::new(),
+            early_senders,
+            closed: SetOnce::new(),
+            middleware,
+            producers: Mutex::default(),
+            outlet_tasks: TaskTracker::new(),
+            warned: Mutex::default(),
+            runtime: Handle::current(),
+        };
+        for wired in outputs {
+            running.open_outlet(wired)?;
+        }
+        for (route, Wired { spec, link, plan }) in inputs {
+            running.warn(&plan.warnings);
+            let spec = Arc::new(spec);
+            let threads = if is_test { Threads::of_tokio() } else { Threads::own() };
+            let dead_letters = spec.dead_letter.then(|| {
+                let target = Target::DeadLetters(Arc::clone(&spec));
+                Outlet::start(&spec.name, Arc::clone(&link), target, Vec::new(), &running.outlet_tasks)
+            });
+            let parts = Parts {
+                handler: Arc::clone(&route.handler),
+                surroundings: Surroundings { binding: spec.name.clone(), states: states.clone(), threads },
+                middleware: running.middleware.clone(),
+                output: route.output.as_deref().map(|name| running.outlet(name)).transpose()?,
+                dead_letters,
+                spec,
+                plan,
+                link,
+            };
+            running.consumers.push(Consumer::start(parts));
+        }
+        Ok(Arc::new(running))
+    }
+
+    fn warn(&self, warnings: &[String]) {
+        let mut warned = self.warned.lock();
+        for warning in self.wiring.take_warnings().iter().chain(warnings) {
+            if warned.insert(warning.clone()) {
+                tracing::warn!("{warning}");
+            }
+        }
+    }
+
+    /// A producer binding's outlet, which is opened on first use.
+    pub(super) fn outlet(&self, binding: &str) -> Result<Arc<Outlet>> {
+        let open = self.producers.lock().find(binding);
+        open.map_or_else(|| self.open_outlet(self.wiring.producer(binding)?), Ok)
+    }
+
+    fn open_outlet(&self, Wired { spec, link, plan }: Wired<ProducerSpec>) -> Result<Arc<Outlet>> {
+        self.warn(&plan.warnings);
+        let mut producers = self.producers.lock();
+        if let Some(outlet) = producers.find(&spec.name) {
+            return Ok(outlet);
+        }
+        if producers.closing.is_some() {
+            return Err(shutting_down());
+        }
+        let is_on_it = |(binder, group): &&(String, ConsumerSpec)| {
+            *binder == link.spec.name && group.destination == spec.destination
+        };
+        let own_groups = self.groups.iter().filter(is_on_it).map(|(_, group)| group.clone()).collect();
+        let name = spec.name.clone();
+        let target = Target::Destination { spec: Box::new(spec), own_groups };
+        let _on_our_runtime = self.runtime.enter();
+        let outlet = Outlet::start(&name, link, target, self.middleware.clone(), &self.outlet_tasks);
+        producers.outlets.push(Arc::clone(&outlet));
+        Ok(outlet)
+    }
+
+    pub(super) fn outlets(&self) -> Vec<Arc<Outlet>> {
+        self.producers.lock().outlets.clone()
+    }
+
+    /// Of every consumer and producer binding.
+    pub(super) fn statuses(&self) -> Vec<Arc<Status>> {
+        let consumers = self.consumers.iter().map(|consumer| Arc::clone(&consumer.status));
+        consumers.chain(self.outlets().iter().map(|outlet| Arc::clone(&outlet.status))).collect()
+    }
+
+    pub(super) fn is_closing(&self) -> bool {
+        self.producers.lock().closing.is_some()
+    }
+
+    /// Begins shutdown, or brings its end forward. Without a limit, each binding has its `drain-timeout`.
+    pub(super) fn close(self: &Arc<Self>, limit: Option<Duration>) {
+        let now = Instant::now();
+        let limit = limit.and_then(|limit| now.checked_add(limit));
+        for consumer in &self.consumers {
+            consumer.status.want(Wanted::Closed(limit.unwrap_or(now + consumer.spec.drain_timeout)));
+        }
+        let mut producers = self.producers.lock();
+        let earlier = producers.closing.take();
+        let limit = earlier.flatten().into_iter().chain(limit).min();
+        producers.closing = Some(limit);
+        if earlier.is_none() {
+            self.runtime.spawn(Arc::clone(self).close_in_order());
+        } else if let Some(limit) = limit {
+            let closing = producers.outlets.iter().filter(|outlet| matches!(outlet.status.wanted(), Wanted::Closed(_)));
+            closing.for_each(|outlet| outlet.status.want(Wanted::Closed(limit)));
+        }
+    }
+
+    /// Consumers first, because their handlers still send; then producers; then connections.
+    async fn close_in_order(self: Arc<Self>) {
+        join_all(self.consumers.iter().map(|consumer| {
+            consumer.tasks.close();
+            consumer.tasks.wait()
+        }))
+        .await;
+        {
+            let producers = self.producers.lock();
+            let dead_letters = self.consumers.iter().filter_map(|consumer| consumer.dead_letters.as_ref());
+            for outlet in producers.outlets.iter().chain(dead_letters) {
+                let limit = producers.closing.flatten().unwrap_or_else(|| Instant::now() + outlet.send_timeout);
+                outlet.status.want(Wanted::Closed(limit));
+            }
+        }
+        self.outlet_tasks.close();
+        self.outlet_tasks.wait().await;
+        self.wiring.close().await;
+        let _ = self.closed.set(());
+    }
+}
+
+impl Producers {
+    fn find(&self, binding: &str) -> Option<Arc<Outlet>> {
+        self.outlets.iter().find(|outlet| outlet.status.binding == binding).cloned()
+    }
+}
+
+pub(super) fn shutting_down() -> Error {
+    Error::new(ErrorKind::Stopped, "the service is shutting down")
+}
+
+fn match_batching(Wired { spec, plan, .. }: &mut Wired<ConsumerSpec>, route: &Route) -> Result<()> {
+    if route.handler.takes_batches && spec.batch.is_none() {
+        return Err(spec.source.invalid("batch.size", "this must be set, because the binding's handler takes batches"));
+    }
+    if !route.handler.takes_batches && spec.batch.take().is_some() {
+        plan.warnings.push(format!(
+            "binding `{}`: `batch` has no effect: its handler takes one message at a time; wrap one that takes a `Vec` \
+             in `batch(..)`",
+            spec.name
+        ));
+    }
+    Ok(())
+}
