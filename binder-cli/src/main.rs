@@ -1,2 +1,56 @@
-//! The multibinder command.
-fn main() {}
+//! The `multibinder` command. It is built on the public API of the `multibinder` crate alone.
+
+mod arguments;
+mod connect;
+mod console;
+mod dlq;
+mod failure;
+mod inspect;
+mod job;
+mod lines;
+mod receive;
+mod record;
+mod send;
+mod signals;
+mod work;
+
+use std::io::Write;
+
+use clap::Parser;
+
+use crate::arguments::{Arguments, Command, Dlq};
+use crate::failure::Failure;
+
+// One thread is plenty, and lets `receive` and `work` stop at a point where no handler is half-way through a step.
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let arguments = Arguments::parse();
+    console::start_logging();
+    let code = match run(arguments.command).await {
+        Ok(()) | Err(Failure::ReaderLeft) => 0,
+        Err(Failure::Runtime(message)) => complain(&message, 1),
+        Err(Failure::Usage(message)) => complain(&message, 2),
+    };
+    // Returning would wait for a thread that is blocked on stdin or stdout.
+    std::process::exit(code)
+}
+
+async fn run(command: Command) -> Result<(), Failure> {
+    match command {
+        Command::Check(check) => inspect::check(&check),
+        Command::Provision(connection) => inspect::provision(&connection).await,
+        Command::Send(send) => send::run(&send).await,
+        Command::Receive(receive) => receive::run(&receive).await,
+        Command::Work(work) => work::run(&work).await,
+        Command::Dlq(Dlq::List(list)) => dlq::list(&list).await,
+        Command::Dlq(Dlq::Replay(replay)) => dlq::replay(&replay).await,
+        Command::Schema => inspect::schema(),
+        Command::Completions { shell } => inspect::completions(shell),
+    }
+}
+
+fn complain(message: &str, code: i32) -> i32 {
+    // Without a stderr, the exit code is all that can be said.
+    let _ = writeln!(console::Stderr, "error: {message}");
+    code
+}

@@ -1,0 +1,235 @@
+//! The command line's grammar. The doc comments here are its `--help`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueHint, value_parser};
+use clap_complete::Shell;
+
+const FOOTER: &str = "\
+Data goes to stdout, and logs to stderr. RUST_LOG=debug logs more.
+The exit code is 0 on success, 1 on a failure at run time, and 2 on bad configuration or usage.";
+
+const SEND_EXAMPLES: &str = r#"Examples:
+  seq 100 | multibinder send jobs-out
+  multibinder send orders-out --key customer-42 --header tenant=acme < orders.txt
+  echo '{"payload": "resize 7", "key": "a", "priority": 5}' | multibinder send jobs-out --json"#;
+
+const RECEIVE_EXAMPLES: &str = "Examples:
+  multibinder receive results-in --count 10
+  multibinder receive orders-in --json --idle-exit 5s > orders.jsonl";
+
+const WORK_EXAMPLES: &str = r#"Examples:
+  multibinder work jobs-in -- ./solve --fast
+  multibinder work words-in --output shouts-out -- tr a-z A-Z
+  multibinder work jobs-in -- sh -c 'echo "$MESSAGE_ID: $(cat)"'"#;
+
+/// Check, provision, feed and drain the bindings of a YAML file, on RabbitMQ, Kafka or Pulsar
+#[derive(Parser)]
+#[command(name = "multibinder", version, after_help = FOOTER)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Validate the configuration offline, and show what each binding becomes on its broker
+    Check(Check),
+
+    /// Create every destination, group and dead-letter destination
+    Provision(Connection),
+
+    /// Send each line of stdin as a message
+    ///
+    /// Lines are sent in order, many at a time. The exit code is 0 only when the broker has
+    /// confirmed them all; otherwise the error names the first line that failed.
+    /// A line ends with LF, CRLF or the end of the input, and may hold any bytes, up to 64 MiB.
+    #[command(after_help = SEND_EXAMPLES, verbatim_doc_comment)]
+    Send(Send),
+
+    /// Take messages from a binding's group, and write one on each line of stdout
+    ///
+    /// A message is acknowledged once its line is written and flushed, and all others stay with
+    /// the group. Use --count in place of `| head`, which throws away lines that were written.
+    #[command(after_help = RECEIVE_EXAMPLES, verbatim_doc_comment)]
+    Receive(Receive),
+
+    /// Run a command for each message
+    ///
+    /// The command runs with no shell. It gets the payload on stdin, and the variables MESSAGE_KEY,
+    /// MESSAGE_ID and MESSAGE_ATTEMPT. Exit code 0 acknowledges the message, 65 dead-letters it,
+    /// and any other retries it. The binding sets the concurrency, the retries and the timeout.
+    ///
+    /// SIGINT or SIGTERM lets running jobs finish. A second signal kills them and ends at once.
+    #[command(after_help = WORK_EXAMPLES, verbatim_doc_comment)]
+    Work(Work),
+
+    /// List or replay a binding's dead letters
+    #[command(subcommand)]
+    Dlq(Dlq),
+
+    /// Print the JSON Schema of the configuration, for editors
+    Schema,
+
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(multibinder completions bash)")]
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Dlq {
+    /// Show the dead letters, and leave them where they are
+    List(List),
+
+    /// Give the dead letters back to the group that failed on them
+    ///
+    /// A dead letter is removed only after the broker has confirmed its copy, so it is safe to
+    /// interrupt a replay and run it again. What fails again waits for the next replay.
+    #[command(verbatim_doc_comment)]
+    Replay(Replay),
+}
+
+#[derive(Args)]
+pub(crate) struct Sources {
+    /// A configuration file; repeat it to lay one over another
+    #[arg(short = 'c', long = "config", value_name = "FILE", default_value = "bindings.yaml")]
+    #[arg(value_hint = ValueHint::FilePath, display_order = 100)]
+    pub(crate) files: Vec<PathBuf>,
+
+    /// Also read STEM-PROFILE.yaml beside each file; may be repeated
+    #[arg(long = "profile", value_name = "PROFILE", value_delimiter = ',', display_order = 101)]
+    pub(crate) profiles: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Connection {
+    #[command(flatten)]
+    pub(crate) sources: Sources,
+
+    /// Give up if the broker cannot be reached for this long
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration, display_order = 102)]
+    pub(crate) connect_timeout: Duration,
+}
+
+#[derive(Args)]
+pub(crate) struct Check {
+    /// Print the report as JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+
+    /// Print the equivalent native YAML, without secrets, in place of the report
+    #[arg(long, conflicts_with = "json")]
+    pub(crate) emit: bool,
+
+    #[command(flatten)]
+    pub(crate) sources: Sources,
+}
+
+#[derive(Args)]
+pub(crate) struct Send {
+    /// The binding to send to
+    pub(crate) binding: String,
+
+    /// The key of every message
+    #[arg(long)]
+    pub(crate) key: Option<OsString>,
+
+    /// A text header for every message; may be repeated
+    #[arg(long = "header", value_name = "NAME=VALUE", value_parser = header)]
+    pub(crate) headers: Vec<(String, String)>,
+
+    /// The priority of every message, from 0 to 255
+    #[arg(long, value_name = "N")]
+    pub(crate) priority: Option<u8>,
+
+    /// Read each line as a JSON object, as `receive --json` writes it; its fields win over the flags
+    #[arg(long)]
+    pub(crate) json: bool,
+
+    #[command(flatten)]
+    pub(crate) connection: Connection,
+}
+
+#[derive(Args)]
+pub(crate) struct Receive {
+    /// The binding to receive from
+    pub(crate) binding: String,
+
+    /// Stop after this many messages
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub(crate) count: Option<u64>,
+
+    /// Stop when no message has come for this long, such as 2s
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub(crate) idle_exit: Option<Duration>,
+
+    /// Write each message as a JSON object, with its key and headers
+    #[arg(long)]
+    pub(crate) json: bool,
+
+    #[command(flatten)]
+    pub(crate) connection: Connection,
+}
+
+#[derive(Args)]
+pub(crate) struct Work {
+    /// The binding to take jobs from
+    pub(crate) binding: String,
+
+    /// Send each job's stdout, up to 16 MiB, to this binding as one message
+    #[arg(long, value_name = "BINDING")]
+    pub(crate) output: Option<String>,
+
+    /// The program and its arguments
+    #[arg(last = true, required = true, value_name = "CMD")]
+    pub(crate) command: Vec<OsString>,
+
+    #[command(flatten)]
+    pub(crate) connection: Connection,
+}
+
+#[derive(Args)]
+pub(crate) struct List {
+    /// The consumer binding whose dead letters to show
+    pub(crate) binding: String,
+
+    /// Write each dead letter whole, as a JSON object that `send --json` reads
+    #[arg(long)]
+    pub(crate) json: bool,
+
+    #[command(flatten)]
+    pub(crate) connection: Connection,
+}
+
+#[derive(Args)]
+pub(crate) struct Replay {
+    /// The consumer binding whose dead letters to replay
+    pub(crate) binding: String,
+
+    /// Replay only the oldest N
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub(crate) limit: Option<u64>,
+
+    #[command(flatten)]
+    pub(crate) connection: Connection,
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration.is_zero() || duration > YEAR => Err("it must be above zero and at most 365d".into()),
+        parsed => parsed.map_err(|error| error.to_string()),
+    }
+}
+
+fn header(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=') {
+        Some((name, value)) if !name.is_empty() => Ok((name.to_owned(), value.to_owned())),
+        _ => Err("write it as NAME=VALUE"),
+    }
+}
