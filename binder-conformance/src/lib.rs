@@ -1,1 +1,30 @@
 //! The behaviour suite that every multibinder binder passes.
+//!
+//! It drives a binder through the real runtime, with several services standing for several servers, and checks the
+//! promises that hold on every broker. Give it a test target of its own, with `harness = false`:
+//!
+//! ```no_run
+//! use binder_conformance::Suite;
+//! use binder_core::Memory;
+//!
+//! fn main() -> std::process::ExitCode {
+//!     Suite::new(Memory::new(), "memory: {}").run()
+//! }
+//! ```
+//!
+//! Where the binder's [`Capabilities`](binder_core::spi::Capabilities) say that the broker lacks something, the case
+//! checks the warning that users get instead.
+
+#[macro_use]
+mod failure;
+
+mod cases;
+mod fault;
+mod harness;
+#[cfg(test)]
+mod proof;
+mod suite;
+
+pub use failure::Failure;
+pub use fault::{Fault, Target};
+pub use suite::Suite;

@@ -1,0 +1,139 @@
+//! Dead letters keep the message, can be listed freely, and are replayed to the group that failed.
+
+use binder_core::spi::wire;
+
+use super::messages::{ensure_headers_kept, ensure_unchanged, every_kind_of_header};
+use crate::failure::Outcome;
+use crate::harness::{Case, Entry, SCRIPTED_ERROR, SENTINEL, keyed, label, numbered, plain, send, succeed};
+
+pub(super) async fn keep_the_message_and_say_why(case: &Case<'_>) -> Outcome {
+    let input = case.input();
+    case.worker("a", &input).await?;
+    let sent = plain("bad").with_key(vec![0, 159, 255]).with_content_type("text/csv").with_priority(3);
+    let sent = sent.with_headers(every_kind_of_header());
+    send(&case.sender().await?, [sent.clone()]).await?;
+
+    let dead = case.until_dead(&input, &["bad"]).await?.remove(0);
+    ensure_unchanged(&sent, &dead)?;
+    let text = |name| dead.headers().get_str(name).unwrap_or_default();
+    ensure!(text(wire::ERROR).contains(SCRIPTED_ERROR), "the error is {:?}", text(wire::ERROR));
+    ensure_eq!(text(wire::ORIGIN), case.target().destination, "the origin");
+    ensure_eq!(text(wire::GROUP), case.target().group, "the group");
+
+    case.shut_down("a").await?;
+    case.worker_with("mended", &input, succeed).await?;
+    ensure_eq!(case.replay(&input, None).await?, 1, "messages replayed");
+    let replayed = &case.until_handled_on("mended", &["bad"]).await?.0[0];
+    ensure_eq!(replayed.attempt, 1, "the attempt after a replay");
+    ensure_eq!(replayed.message.key(), sent.key(), "the key after a replay");
+    ensure_headers_kept(&sent, &replayed.message)
+}
+
+/// Has a server dead-letter these messages, and then leave.
+async fn bury(case: &Case<'_>, input: &Entry, labels: &[String]) -> Outcome {
+    case.worker("broken", &input.clone().set("concurrency", 16)).await?;
+    send(&case.sender_with("first sender", &case.output()).await?, labels.iter().map(plain)).await?;
+    case.until("every message has failed", |log| log.len() >= labels.len()).await?;
+    case.until_dead(input, labels).await?;
+    case.shut_down("broken").await
+}
+
+pub(super) async fn listing_consumes_nothing(case: &Case<'_>) -> Outcome {
+    let input = case.input();
+    case.provision(&input).await?;
+    case.ensure_no_dead_letters(&input).await?;
+    let bad = numbered("bad", 10);
+    bury(case, &input, &bad).await?;
+
+    let queue = case.app([&input])?.dead_letters(&input.name)?;
+    for closes in [true, false] {
+        let mut list = queue.list().await?;
+        ensure!(list.total().is_none_or(|total| total >= 10), "the total of 10 is given as {:?}", list.total());
+        ensure!(list.next().await?.is_some(), "a listing found nothing");
+        if closes {
+            list.close().await?;
+        }
+        case.until_dead(&input, &bad).await?;
+    }
+    ensure_eq!(case.replay(&input, None).await?, 10, "messages replayed after listing");
+    Ok(())
+}
+
+pub(super) async fn replay_obeys_its_limit_and_repeats_nothing(case: &Case<'_>) -> Outcome {
+    // More than the runtime reads before it settles.
+    let (input, bad) = (case.input(), numbered("bad", 270));
+    bury(case, &input, &bad).await?;
+    case.worker_with("mended", &input.clone().set("concurrency", 16), succeed).await?;
+
+    ensure_eq!(case.replay(&input, Some(5)).await?, 5, "messages replayed up to a limit");
+    let replayed = case.until("five are replayed", |log| log.on("mended").len() >= 5).await?.on("mended").labels();
+    let rest: Vec<_> = bad.iter().filter(|label| !replayed.contains(label)).collect();
+    case.until_dead(&input, &rest).await?;
+
+    ensure_eq!(case.replay(&input, None).await?, 265, "messages replayed the second time");
+    ensure_eq!(case.replay(&input, None).await?, 0, "messages replayed the third time");
+    ensure_eq!(case.until_handled_on("mended", &bad).await?.sorted_labels(), bad, "what was handled");
+    case.ensure_no_dead_letters(&input).await
+}
+
+pub(super) async fn replay_does_not_loop_on_what_fails_again(case: &Case<'_>) -> Outcome {
+    let (input, bad) = (case.input(), numbered("bad", 8));
+    case.worker("a", &input).await?;
+    send(&case.sender().await?, bad.iter().map(plain)).await?;
+    case.until_dead(&input, &bad).await?;
+
+    for round in [2, 3] {
+        ensure_eq!(case.replay(&input, None).await?, 8, "messages replayed");
+        case.until("the replayed messages fail again", |log| log.len() >= round * bad.len()).await?;
+        case.until_dead(&input, &bad).await?;
+    }
+    ensure_eq!(case.log().len(), 3 * bad.len(), "runs after two replays");
+    Ok(())
+}
+
+pub(super) async fn replay_spares_the_groups_that_succeeded(case: &Case<'_>) -> Outcome {
+    let (input, others) = (case.input(), case.input().with("group", case.fresh("others")));
+    let private = case.private_input();
+    tokio::try_join!(
+        case.worker("broken", &input),
+        case.worker_with("other", &others, succeed),
+        case.worker_with("private", &private, succeed),
+    )?;
+    let sender = case.sender().await?;
+    send(&sender, [keyed("bad")]).await?;
+    case.until_dead(&input, &["bad"]).await?;
+    case.ensure_no_dead_letters(&others).await?;
+
+    ensure_eq!(case.replay(&input, None).await?, 1, "messages replayed");
+    case.until("the group that failed gets the replay", |log| log.on("broken").len() >= 2).await?;
+    send(&sender, [keyed(SENTINEL)]).await?;
+    for server in ["other", "private"] {
+        let log = case.until_handled_on(server, &[SENTINEL]).await?;
+        ensure_eq!(log.labels(), ["bad", SENTINEL], "what the {server} subscription got");
+    }
+    Ok(())
+}
+
+pub(super) async fn groups_can_share_a_destination(case: &Case<'_>) -> Outcome {
+    let left = case.input().set("dead-letter.destination", case.fresh("failures"));
+    let right = left.clone().with("group", case.fresh("others"));
+    tokio::try_join!(case.worker("left", &left), case.worker("right", &right))?;
+    let bad = numbered("bad", 4);
+    send(&case.sender().await?, bad.iter().map(keyed)).await?;
+    for (server, input) in [("left", &left), ("right", &right)] {
+        case.until_dead(input, &bad).await?;
+        case.shut_down(server).await?;
+    }
+
+    ensure_eq!(case.replay(&left, None).await?, 4, "messages replayed for the first group");
+    let remaining = case.until_dead(&right, &bad).await?;
+    let strays = remaining.iter().filter(|dead| dead.headers().get_str(wire::GROUP) == Some(&case.target().group));
+    ensure_eq!(strays.map(label).collect::<Vec<_>>(), [""; 0], "replayed messages that are still listed");
+    ensure_eq!(case.replay(&right, None).await?, 4, "messages replayed for the second group");
+
+    for (server, input) in [("left mended", &left), ("right mended", &right)] {
+        case.worker_with(server, input, succeed).await?;
+        ensure_eq!(case.until_handled_on(server, &bad).await?.sorted_labels(), bad, "what {server} got");
+    }
+    Ok(())
+}

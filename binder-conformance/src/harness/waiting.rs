@@ -1,0 +1,144 @@
+//! Waits for what a case expects, and proves what must not happen.
+
+use std::time::Duration;
+
+use binder_core::{BindingStatus, Health, Message, Sender};
+
+use super::{Case, Entry, Log, SENTINEL, keyed, label, numbered, plain, send, succeed};
+use crate::Failure;
+use crate::failure::Outcome;
+
+impl Case<'_> {
+    /// Fails, naming what was awaited, if it outlasts the suite's patience.
+    pub(crate) async fn patiently<T>(&self, what: &str, future: impl Future<Output = T>) -> Outcome<T> {
+        let finished = tokio::time::timeout(self.suite.patience, future).await;
+        finished.map_err(|_| Failure(format!("timed out waiting until {what}")))
+    }
+
+    /// The pause between two looks at something that gives no notice of changing.
+    pub(crate) async fn breathe(&self) {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+
+    /// Waits for a condition on the log, and returns the log.
+    pub(crate) async fn until(&self, what: &str, condition: impl FnMut(&Log) -> bool) -> Outcome<Log> {
+        self.patiently(what, self.journal.wait_for(condition)).await?;
+        Ok(self.log())
+    }
+
+    pub(crate) async fn until_running(&self, count: usize) -> Outcome<Log> {
+        self.until(&format!("{count} jobs are running"), |log| log.running().len() >= count).await
+    }
+
+    /// Waits until each of these has succeeded somewhere.
+    pub(crate) async fn until_handled(&self, labels: &[impl AsRef<str>]) -> Outcome<Log> {
+        self.until_none_missing(None, labels).await.map(|()| self.log())
+    }
+
+    /// Waits until each of these has succeeded on this server, and returns the server's log.
+    pub(crate) async fn until_handled_on(&self, server: &str, labels: &[impl AsRef<str>]) -> Outcome<Log> {
+        self.until_none_missing(Some(server), labels).await.map(|()| self.log().on(server))
+    }
+
+    async fn until_none_missing(&self, server: Option<&str>, labels: &[impl AsRef<str>]) -> Outcome {
+        let mut missing: Vec<&str> = labels.iter().map(AsRef::as_ref).collect();
+        let none_missing = self.journal.wait_for(|log| {
+            let handled = log.filter(|run| server.is_none_or(|it| run.server == it)).succeeded().distinct_labels();
+            missing.retain(|label| !handled.contains(*label));
+            missing.is_empty()
+        });
+        let _ = self.patiently("all are handled", none_missing).await;
+        let (place, some) = (server.unwrap_or("any server"), &missing[..missing.len().min(10)]);
+        ensure!(missing.is_empty(), "{} never handled on {place}, such as {some:?}", missing.len());
+        Ok(())
+    }
+
+    /// Sends rounds of messages until these servers all get some of one round, which shows that a group has settled.
+    pub(crate) async fn until_all_take_part(&self, sender: &Sender, servers: &[&str]) -> Outcome {
+        let probe = async {
+            for round in 0.. {
+                let prefix = format!("probe{round:03}");
+                let probes = numbered(&prefix, 24);
+                send(sender, probes.iter().map(plain)).await?;
+                self.until_handled(&probes).await?;
+                self.breathe().await;
+                if servers.iter().all(|server| !self.log().of(&prefix).on(server).is_empty()) {
+                    break;
+                }
+            }
+            Ok(())
+        };
+        self.patiently(&format!("{servers:?} all get messages"), probe).await?
+    }
+
+    pub(crate) async fn until_health(&self, server: &str, what: &str, condition: impl Fn(&Health) -> bool) -> Outcome {
+        let service = self.service(server)?;
+        self.patiently(&format!("{what}, on {server}"), async {
+            while !condition(&service.health()) {
+                self.breathe().await;
+            }
+        })
+        .await
+    }
+
+    pub(crate) async fn until_status(
+        &self,
+        server: &str,
+        binding: &Entry,
+        what: &str,
+        condition: impl Fn(&BindingStatus) -> bool,
+    ) -> Outcome {
+        let holds = |health: &Health| health.binding(&binding.name).is_some_and(&condition);
+        self.until_health(server, what, holds).await
+    }
+
+    /// Waits until a binding's dead letters are these and no others, and returns them.
+    pub(crate) async fn until_dead(&self, input: &Entry, labels: &[impl AsRef<str>]) -> Outcome<Vec<Message>> {
+        let mut expected: Vec<&str> = labels.iter().map(AsRef::as_ref).collect();
+        expected.sort_unstable();
+        let mut found = Vec::new();
+        let listed = async {
+            loop {
+                let dead = self.dead_letters(input).await?;
+                found = dead.iter().map(label).collect();
+                found.sort();
+                if found == expected {
+                    return Ok(dead);
+                }
+                self.breathe().await;
+            }
+        };
+        let outcome = self.patiently("the dead letters are listed", listed).await;
+        outcome.map_err(|_| Failure(format!("the dead letters: expected {expected:?}, found {found:?}")))?
+    }
+
+    pub(crate) async fn ensure_no_dead_letters(&self, input: &Entry) -> Outcome {
+        let dead = self.patiently("the dead letters are listed", self.dead_letters(input)).await??;
+        ensure!(dead.is_empty(), "these were dead-lettered: {:?}", dead.iter().map(label).collect::<Vec<_>>());
+        Ok(())
+    }
+
+    async fn dead_letters(&self, input: &Entry) -> Outcome<Vec<Message>> {
+        let mut list = self.app([input])?.dead_letters(&input.name)?.list().await?;
+        let mut messages = Vec::new();
+        while let Some(dead) = list.next().await? {
+            messages.push(dead.message);
+        }
+        list.close().await?;
+        Ok(messages)
+    }
+
+    pub(crate) async fn replay(&self, input: &Entry, limit: Option<u64>) -> Outcome<u64> {
+        let queue = self.app([input])?.dead_letters(&input.name)?;
+        Ok(self.patiently("the replay ends", queue.replay(limit, |_, _| {})).await??)
+    }
+
+    /// Proves that a group without members has no [`keyed`] message waiting: a new member gets a sentinel first.
+    pub(crate) async fn ensure_nothing_is_left(&self, input: &Entry, sender: &Sender) -> Outcome {
+        self.worker_with("inspector", input, succeed).await?;
+        send(sender, [keyed(SENTINEL)]).await?;
+        let labels = self.until_handled_on("inspector", &[SENTINEL]).await?.labels();
+        ensure!(labels == [SENTINEL], "settled messages were delivered again: {labels:?}");
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! Proves the suite: a sound binder passes every case, and each flaw fails the case that is meant to catch it.
+//!
+//! Time is paused, so a case that fails by waiting fails at once.
+
+mod binder;
+mod binding;
+mod producer;
+mod trouble;
+
+use binder::Flawed;
+
+use crate::fault::FaultKind;
+use crate::{Suite, cases};
+
+/// A mistake that a binder's author might make.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Flaw {
+    TreatsPayloadsAsText,
+    LosesHeaders,
+    MakesHeadersText,
+    LosesKeys,
+    RepeatsIds,
+    FailsTheBatchOfAnOversizeMessage,
+    ConfirmsWithoutStoring,
+    ConfirmsUnroutable,
+    IgnoresRequiredGroups,
+    MergesGroups,
+    SharesPrivateSubscriptions,
+    ReordersDeliveries,
+    IgnoresGroupOrder,
+    BuffersPastItsWindow,
+    YieldsPastItsWindow,
+    NeverWidensItsWindow,
+    HidesItsPriority,
+    IgnoresConsumerPriority,
+    InvertsConsumerPriority,
+    IgnoresRank,
+    IgnoresMessagePriority,
+    LosesItsLastAcknowledgement,
+    AcknowledgesOnReceipt,
+    AcknowledgesCumulatively,
+    AcknowledgesReturns,
+    CountsTooHigh,
+    CountsTooLow,
+    LosesDeadLetters,
+    ConsumesWhenListing,
+    KeepsWhatItReplayed,
+    RemovesOtherGroupsDeadLetters,
+    ReplaysToTheWrongGroup,
+    AcceptsUnknownKeys,
+    DeniesACapabilitySilently,
+    ConfirmsOnADeadConnection,
+    NeverReportsAnOutage,
+    DropsWhenFull,
+    NeverNoticesDeletion,
+}
+
+fn suite(flaw: Option<Flaw>) -> Suite {
+    let binder = Flawed::new(flaw);
+    let [outage, full, deletion] = [FaultKind::Outage, FaultKind::Full, FaultKind::Deletion].map(|it| binder.fault(it));
+    Suite::new(binder, "memory: {}").size_limit(binder::SIZE_LIMIT).outage(outage).full(full).deletion(deletion)
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_a_flaw_every_case_passes() {
+    let suite = suite(None);
+    // That one blocks a thread until a timer fires, which paused time never lets happen.
+    for case in cases::all().filter(|case| case.name != "watchdog::a_late_result_is_discarded") {
+        suite.run_case(case.name).await.unwrap_or_else(|failure| panic!("{}: {failure}", case.name));
+    }
+}
+
+/// Makes a test of each flaw: the case must fail, and for the reason given.
+macro_rules! caught {
+    ($($flaw:ident by $module:ident::$case:ident, $reason:literal;)+) => {$(
+        #[tokio::test(start_paused = true)]
+        #[expect(non_snake_case)]
+        async fn $flaw() {
+            let name = concat!(stringify!($module), "::", stringify!($case));
+            let failure = suite(Some(Flaw::$flaw)).run_case(name).await.expect_err("the flaw went unnoticed");
+            let reason = failure.0.lines().next().unwrap();
+            assert!(reason.contains($reason), "it failed for another reason: {failure}");
+        }
+    )+};
+}
+
+caught! {
+    TreatsPayloadsAsText by messages::payloads_arrive_unchanged, "payload 3 changed";
+    LosesHeaders by messages::headers_keep_their_values_and_types, "found None";
+    MakesHeadersText by messages::headers_keep_their_values_and_types, r#"header "bytes""#;
+    LosesKeys by messages::keys_content_types_and_priorities_arrive_unchanged, "the key of";
+    RepeatsIds by messages::ids_are_distinct, "only these ids";
+    FailsTheBatchOfAnOversizeMessage by messages::an_oversize_message_harms_no_other_send, "other sends failed";
+    ConfirmsWithoutStoring by sending::confirmed_messages_outlive_their_sender, "1 never handled";
+    ConfirmsUnroutable by sending::a_send_that_no_group_holds_is_reported, "a send to no group";
+    IgnoresRequiredGroups by sending::required_groups_get_what_was_sent_before_they_started, "no group";
+    MergesGroups by groups::each_group_gets_every_message, "never handled";
+    SharesPrivateSubscriptions by groups::a_private_subscription_gets_a_copy_while_it_lasts, "never handled";
+    ReordersDeliveries by order::a_key_stays_in_order_through_retries, "out of order";
+    IgnoresGroupOrder by order::a_key_stays_in_order_across_servers, "out of order";
+    BuffersPastItsWindow by capacity::a_server_holds_no_more_than_its_prefetch, "beyond the prefetch";
+    YieldsPastItsWindow by groups::each_group_gets_every_message, "in a window of 1";
+    HidesItsPriority by priority::the_backup_gets_only_what_the_primary_cannot_take, "is unset";
+    NeverWidensItsWindow by capacity::workers_grow_and_shrink, "3 jobs are running";
+    IgnoresConsumerPriority by priority::the_backup_gets_only_what_the_primary_cannot_take, "servers fill";
+    InvertsConsumerPriority by priority::the_backup_gets_only_what_the_primary_cannot_take, "servers fill";
+    DeniesACapabilitySilently by priority::the_backup_gets_only_what_the_primary_cannot_take, "contradict";
+    IgnoresRank by priority::spread_evens_the_load, "jobs per server";
+    IgnoresMessagePriority by priority::a_backlog_comes_out_by_message_priority, "the order of the backlog";
+    LosesItsLastAcknowledgement by settlement::acknowledged_messages_never_come_back, "delivered again";
+    AcknowledgesOnReceipt by settlement::a_crash_loses_no_running_job, "never handled on b";
+    AcknowledgesCumulatively by settlement::nothing_is_acknowledged_past_unfinished_work, "2 never handled on b";
+    CountsTooHigh by settlement::deliveries_are_counted_exactly, "a third time";
+    CountsTooLow by settlement::deliveries_are_counted_exactly, "what the fourth server ran";
+    AcknowledgesReturns by drain::running_jobs_finish_and_the_rest_return, "never handled on b";
+    LosesDeadLetters by retries::attempts_are_counted_exactly, "the dead letters";
+    ConsumesWhenListing by dead_letters::listing_consumes_nothing, "found nothing";
+    KeepsWhatItReplayed by dead_letters::replay_obeys_its_limit_and_repeats_nothing, "the dead letters";
+    ReplaysToTheWrongGroup by dead_letters::replay_spares_the_groups_that_succeeded, "gets the replay";
+    RemovesOtherGroupsDeadLetters by dead_letters::groups_can_share_a_destination, "the dead letters";
+    AcceptsUnknownKeys by settings::unknown_keys_are_refused, "an unknown key";
+    ConfirmsOnADeadConnection by outage::health_tells_the_truth_and_nothing_is_lost, "never handled";
+    NeverReportsAnOutage by outage::health_tells_the_truth_and_nothing_is_lost, "it is not ready";
+    DropsWhenFull by backpressure::a_send_waits_and_then_fails, "confirmed all";
+    NeverNoticesDeletion by deletion::what_was_deleted_is_provisioned_again, "messages flow again";
+}
