@@ -1,7 +1,10 @@
 //! A full destination makes senders wait, and loses nothing.
 
+use std::collections::HashSet;
+
 use binder_core::{ErrorKind, Message};
 
+use crate::Failure;
 use crate::failure::Outcome;
 use crate::harness::{Case, keyed, numbered, send};
 
@@ -30,18 +33,19 @@ async fn fill(case: &Case<'_>) -> Outcome<Vec<String>> {
         }
         case.breathe().await;
     }
-    Err(crate::Failure(format!("a full destination confirmed all of {} messages", confirmed.len())))
+    Err(Failure(format!("a full destination confirmed all of {} messages", confirmed.len())))
 }
 
 pub(super) async fn a_send_waits_and_then_fails(case: &Case<'_>) -> Outcome {
     let input = case.input().set("concurrency", 8);
     case.provision(&input).await?;
-    let patient = case.sender_with("patient", &case.output().set("send-timeout", "5m")).await?;
+    let output = case.output().set("send-timeout", "5m");
+let patient = case.sender_with("patient", &output).await?;
     let confirmed = fill(case).await?;
 
     let waiting = numbered("waiting", 10);
     let make_room = async {
-        case.breathe().await;
+case.until_status("patient", &output, "health shows the backpressure", |status| status.backpressure.is_some()).await?;
         case.end_fault().await;
         case.worker("a", &input).await
     };
@@ -49,7 +53,7 @@ pub(super) async fn a_send_waits_and_then_fails(case: &Case<'_>) -> Outcome {
 
     let log = case.until_handled(&[confirmed, waiting.clone()].concat()).await?;
     let mut order = log.of("waiting").labels();
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     order.retain(|label| seen.insert(label.clone()));
     ensure_eq!(order, waiting, "the order of one key through backpressure");
     Ok(())

@@ -137,3 +137,12 @@ pub(super) async fn groups_can_share_a_destination(case: &Case<'_>) -> Outcome {
     }
     Ok(())
 }
+
+pub(super) async fn a_message_stays_until_its_dead_letter_is_confirmed(case: &Case<'_>) -> Outcome {
+    let input = case.input();
+    case.worker("a", &input).await?;
+    case.shut_down_in_mid_send("a", send(&case.sender().await?, [plain("bad")])).await?;
+
+    case.worker("b", &input).await?;
+    case.until_dead(&input, &["bad"]).await.map(drop)
+}

@@ -26,7 +26,8 @@ pub(super) async fn running_jobs_finish_and_the_rest_return(case: &Case<'_>) -> 
         case.release("slow");
         Ok(())
     };
-    tokio::try_join!(case.shut_down("a"), meanwhile)?;
+    let (ended, meanwhile): (Outcome, Outcome) = tokio::join!(case.shut_down("a"), meanwhile);
+meanwhile.and(ended)?;
     let drained = case.log().on("a");
     ensure_eq!(drained.succeeded().sorted_labels(), running, "the jobs that finished in the drain");
     ensure_eq!(drained.len(), 2, "jobs started before or during the drain");

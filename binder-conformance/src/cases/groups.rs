@@ -132,3 +132,10 @@ pub(super) async fn members_that_come_and_go_lose_nothing(case: &Case<'_>) -> Ou
     case.until_handled(&jobs).await?;
     case.ensure_no_dead_letters(&input).await
 }
+
+pub(super) async fn one_server_can_be_several_members(case: &Case<'_>) -> Outcome {
+    let inputs = ["first-in", "second-in"].map(|name| case.input().named(name));
+    let app = inputs.iter().fold(case.app(&inputs)?, |app, input| case.consume(app, input, &input.name, as_labelled));
+    case.start("a", app).await?;
+    case.until_all_take_part(&case.sender().await?, &["first-in", "second-in"]).await
+}

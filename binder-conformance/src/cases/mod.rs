@@ -54,6 +54,7 @@ cases! {
     groups {
         each_group_gets_every_message,
         members_share_the_messages,
+        one_server_can_be_several_members,
         destinations_do_not_leak,
         a_private_subscription_gets_a_copy_while_it_lasts,
         a_new_group_starts_from_the_earliest,
@@ -96,6 +97,7 @@ cases! {
         replay_does_not_loop_on_what_fails_again,
         replay_spares_the_groups_that_succeeded,
         groups_can_share_a_destination,
+        a_message_stays_until_its_dead_letter_is_confirmed,
     }
     drain {
         running_jobs_finish_and_the_rest_return,
@@ -104,6 +106,7 @@ cases! {
     processors {
         outputs_inherit_only_key_and_trace_context,
         a_crash_loses_no_output,
+        an_input_stays_until_its_output_is_confirmed,
     }
     batches {
         a_bad_message_fails_alone,

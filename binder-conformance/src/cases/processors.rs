@@ -38,3 +38,13 @@ pub(super) async fn a_crash_loses_no_output(case: &Case<'_>) -> Outcome {
     let outputs: Vec<_> = jobs.iter().map(|job| format!("result of {job}")).collect();
     case.until_handled_on("results", &outputs).await.map(drop)
 }
+
+pub(super) async fn an_input_stays_until_its_output_is_confirmed(case: &Case<'_>) -> Outcome {
+    let (input, results) = (case.input(), case.results_input());
+    tokio::try_join!(case.worker("results", &results), case.processor("a", &input))?;
+    case.shut_down_in_mid_send("a", send(&case.sender().await?, [plain("job")])).await?;
+
+    case.processor("b", &input).await?;
+    case.until_handled_on("results", &["result of job"]).await?;
+    case.ensure_no_dead_letters(&input).await
+}

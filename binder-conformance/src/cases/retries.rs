@@ -36,11 +36,14 @@ pub(super) async fn unlimited_attempts_hold_the_key(case: &Case<'_>) -> Outcome 
     // More than the default `max-deliveries`, which attempts must not use up.
     const FAILURES: u32 = 25;
     let input = case.input().set("max-attempts", "unlimited").set("concurrency", 2).set("prefetch", 4);
-    let script = |label: &str, attempt| if label == "stuck" && attempt <= FAILURES { Act::Fail } else { Act::Succeed };
+    let script = |label: &str, attempt| match label { "stuck" if attempt <= FAILURES => Act::Fail, "stuck" => Act::Hold, _ => Act::Succeed };
     case.worker_with("a", &input, script).await?;
     send(&case.sender().await?, ["stuck", "next"].map(keyed)).await?;
 
-    let log = case.until_handled(&["stuck", "next"]).await?;
+    case.until("the last attempt has begun", |log| log.len() > FAILURES as usize).await?;
+case.until_status("a", &input, "health shows the retries", |status| status.retrying == 1).await?;
+case.release("stuck");
+let log = case.until_handled(&["stuck", "next"]).await?;
     ensure_eq!(log.attempts(), (1..=FAILURES + 1).chain([1]).collect::<Vec<_>>(), "the attempts, in order");
     case.ensure_no_dead_letters(&input).await
 }

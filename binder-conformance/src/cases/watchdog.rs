@@ -37,8 +37,9 @@ pub(super) async fn a_late_result_is_discarded(case: &Case<'_>) -> Outcome {
 
     send(&sender, [keyed("slow")]).await?;
     case.until_dead(&input, &["slow"]).await?;
-    case.release("slow");
-    case.until_handled_on("a", &["slow"]).await?;
+    case.until_health("a", "its stuck worker fails liveness", |health| !health.is_live()).await?;
+case.release("slow");
+    case.until_health("a", "it is live again", |health| health.is_live()).await?;
 
     // Settling twice costs the channel on some brokers, and then something would be delivered again.
     send(&sender, [keyed("next")]).await?;

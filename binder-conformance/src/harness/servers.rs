@@ -116,6 +116,15 @@ impl Case<'_> {
         Ok(())
     }
 
+    /// Runs `cause`, waits until the server has tried to send because of it, and shuts it down with that send unconfirmed.
+    pub(crate) async fn shut_down_in_mid_send(&self, server: &str, cause: impl Future<Output = Outcome>) -> Outcome {
+        let referee = self.server(server)?.referee;
+        referee.withhold_sends();
+        cause.await?;
+        self.poll(&format!("{server} sends"), || referee.has_withheld()).await?;
+        self.shut_down_at_once(server).await
+    }
+
     fn forget(&self, server: &str) {
         self.servers.lock().retain(|it| it.name != server);
     }

@@ -1,10 +1,12 @@
 //! Waits for what a case expects, and proves what must not happen.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use binder_core::{BindingStatus, Health, Message, Sender};
 
-use super::{Case, Entry, Log, SENTINEL, keyed, label, numbered, plain, send, succeed};
+use super::journal::Status;
+use super::{Case, Entry, Log, Run, SENTINEL, keyed, label, numbered, plain, send, succeed};
 use crate::Failure;
 use crate::failure::Outcome;
 
@@ -43,7 +45,8 @@ impl Case<'_> {
     async fn until_none_missing(&self, server: Option<&str>, labels: &[impl AsRef<str>]) -> Outcome {
         let mut missing: Vec<&str> = labels.iter().map(AsRef::as_ref).collect();
         let none_missing = self.journal.wait_for(|log| {
-            let handled = log.filter(|run| server.is_none_or(|it| run.server == it)).succeeded().distinct_labels();
+            let counts = |run: &&Run| run.status == Status::Succeeded && server.is_none_or(|it| run.server == it);
+            let handled: HashSet<&str> = log.0.iter().filter(counts).map(|run| run.label.as_str()).collect();
             missing.retain(|label| !handled.contains(*label));
             missing.is_empty()
         });
@@ -73,12 +76,16 @@ impl Case<'_> {
 
     pub(crate) async fn until_health(&self, server: &str, what: &str, condition: impl Fn(&Health) -> bool) -> Outcome {
         let service = self.service(server)?;
-        self.patiently(&format!("{what}, on {server}"), async {
-            while !condition(&service.health()) {
+        self.poll(&format!("{what}, on {server}"), || condition(&service.health())).await
+    }
+
+    pub(super) async fn poll(&self, what: &str, condition: impl Fn() -> bool) -> Outcome {
+        let holds = async {
+            while !condition() {
                 self.breathe().await;
             }
-        })
-        .await
+        };
+        self.patiently(what, holds).await
     }
 
     pub(crate) async fn until_status(

@@ -84,7 +84,7 @@ impl Binding for FlawedBinding {
                     distorted.extend(self.unsettled.range(..=tag).map(|(&earlier, _)| (earlier, Settlement::Ack)));
                 }
                 (Some(Flaw::AcknowledgesReturns), _) => distorted.push((tag, Settlement::Ack)),
-                (Some(Flaw::LosesItsLastAcknowledgement), _) if self.unsettled.len() == 1 => {}
+                (Some(Flaw::LosesALateAcknowledgement), _) if tag + 10 < self.next_tag => {}
                 _ => distorted.push((tag, settlement)),
             }
         }

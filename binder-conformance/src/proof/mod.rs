@@ -36,7 +36,7 @@ enum Flaw {
     InvertsConsumerPriority,
     IgnoresRank,
     IgnoresMessagePriority,
-    LosesItsLastAcknowledgement,
+    LosesALateAcknowledgement,
     AcknowledgesOnReceipt,
     AcknowledgesCumulatively,
     AcknowledgesReturns,
@@ -107,14 +107,14 @@ caught! {
     DeniesACapabilitySilently by priority::the_backup_gets_only_what_the_primary_cannot_take, "contradict";
     IgnoresRank by priority::spread_evens_the_load, "jobs per server";
     IgnoresMessagePriority by priority::a_backlog_comes_out_by_message_priority, "the order of the backlog";
-    LosesItsLastAcknowledgement by settlement::acknowledged_messages_never_come_back, "delivered again";
+    LosesALateAcknowledgement by settlement::acknowledged_messages_never_come_back, "delivered again";
     AcknowledgesOnReceipt by settlement::a_crash_loses_no_running_job, "never handled on b";
     AcknowledgesCumulatively by settlement::nothing_is_acknowledged_past_unfinished_work, "2 never handled on b";
     CountsTooHigh by settlement::deliveries_are_counted_exactly, "a third time";
     CountsTooLow by settlement::deliveries_are_counted_exactly, "what the fourth server ran";
     AcknowledgesReturns by drain::running_jobs_finish_and_the_rest_return, "never handled on b";
     LosesDeadLetters by retries::attempts_are_counted_exactly, "the dead letters";
-    ConsumesWhenListing by dead_letters::listing_consumes_nothing, "found nothing";
+    ConsumesWhenListing by dead_letters::listing_consumes_nothing, "the total of 10";
     KeepsWhatItReplayed by dead_letters::replay_obeys_its_limit_and_repeats_nothing, "the dead letters";
     ReplaysToTheWrongGroup by dead_letters::replay_spares_the_groups_that_succeeded, "gets the replay";
     RemovesOtherGroupsDeadLetters by dead_letters::groups_can_share_a_destination, "the dead letters";
