@@ -7,6 +7,8 @@ mod binding;
 mod producer;
 mod trouble;
 
+use std::time::Duration;
+
 use binder::Flawed;
 
 use crate::fault::FaultKind;
@@ -58,7 +60,8 @@ enum Flaw {
 fn suite(flaw: Option<Flaw>) -> Suite {
     let binder = Flawed::new(flaw);
     let [outage, full, deletion] = [FaultKind::Outage, FaultKind::Full, FaultKind::Deletion].map(|it| binder.fault(it));
-    Suite::new(binder, "memory: {}").size_limit(binder::SIZE_LIMIT).outage(outage).full(full).deletion(deletion)
+    let suite = Suite::new(binder, "memory: {}").size_limit(binder::SIZE_LIMIT).patience(Duration::from_secs(10));
+    suite.outage(outage).full(full).deletion(deletion)
 }
 
 #[tokio::test(start_paused = true)]

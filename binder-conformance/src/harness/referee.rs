@@ -1,0 +1,237 @@
+//! Stands between the runtime and the binder under test. It notes breaches of the traits' contracts, and can cut a
+//! server off as a crash would.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use binder_core::spi::{
+    Binder, BinderFactory, BinderSpec, Binding, Capabilities, Connection, ConsumerSpec, DeadLetters, Delivery, Effect,
+    Outgoing, Plan, Producer, ProducerSpec, Purpose, Receipt, Settlement, Slot,
+};
+use binder_core::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+
+/// Watches one server.
+#[derive(Clone, Default)]
+pub(super) struct Referee {
+    has_crashed: Arc<AtomicBool>,
+    /// While this is a list, sends go into it and no further.
+    withheld: Arc<Mutex<Option<Vec<Receipt>>>>,
+    first_breach: Arc<Mutex<Option<String>>>,
+}
+
+impl Referee {
+    /// A referee for another server, whose breaches are noted in the same place.
+    pub(super) fn colleague(&self) -> Self {
+        Self { first_breach: self.first_breach.clone(), ..Self::default() }
+    }
+
+    pub(super) fn watch<T>(&self, inner: T) -> Watched<T> {
+        Watched { inner, referee: self.clone() }
+    }
+
+    /// From now on nothing is sent, settled or closed: the binder's values are only dropped.
+    pub(super) fn crash(&self) {
+        self.has_crashed.store(true, Ordering::SeqCst);
+    }
+
+    /// From now on no send reaches the broker, or hears anything back.
+    pub(super) fn withhold_sends(&self) {
+        self.withheld.lock().get_or_insert_default();
+    }
+
+    pub(super) fn has_withheld(&self) -> bool {
+        self.withheld.lock().as_ref().is_some_and(|receipts| !receipts.is_empty())
+    }
+
+    pub(super) fn first_breach(&self) -> Option<String> {
+        self.first_breach.lock().clone()
+    }
+
+    fn require(&self, holds: bool, breach: impl FnOnce() -> String) {
+        if !holds {
+            self.first_breach.lock().get_or_insert_with(breach);
+        }
+    }
+
+    fn alive(&self) -> Result<()> {
+        match self.has_crashed.load(Ordering::SeqCst) {
+            true => Err(Error::new(ErrorKind::Connection, "the server has crashed")),
+            false => Ok(()),
+        }
+    }
+}
+
+pub(super) struct Watched<T> {
+    inner: T,
+    referee: Referee,
+}
+
+#[async_trait]
+impl BinderFactory for Watched<Arc<dyn BinderFactory>> {
+    fn kind(&self) -> &'static str {
+        self.inner.kind()
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        self.inner.capabilities()
+    }
+
+    fn check_binder(&self, spec: &BinderSpec) -> Result<Vec<String>> {
+        self.inner.check_binder(spec)
+    }
+
+    fn check_consumer_section(&self, spec: &ConsumerSpec) -> Result<()> {
+        self.inner.check_consumer_section(spec)
+    }
+
+    fn check_producer_section(&self, spec: &ProducerSpec) -> Result<()> {
+        self.inner.check_producer_section(spec)
+    }
+
+    fn plan_consumer(&self, spec: &ConsumerSpec) -> Result<Plan> {
+        self.inner.plan_consumer(spec)
+    }
+
+    fn plan_producer(&self, spec: &ProducerSpec) -> Result<Plan> {
+        self.inner.plan_producer(spec)
+    }
+
+    async fn connect(&self, spec: &BinderSpec) -> Result<Arc<dyn Binder>> {
+        let holding_is_free = self.capabilities().free_prefetch.is_some();
+        let inner = self.inner.connect(spec).await?;
+        Ok(Arc::new(WatchedBinder { inner, referee: self.referee.clone(), holding_is_free }))
+    }
+}
+
+struct WatchedBinder {
+    inner: Arc<dyn Binder>,
+    referee: Referee,
+    holding_is_free: bool,
+}
+
+#[async_trait]
+impl Binder for WatchedBinder {
+    fn connection(&self) -> Connection {
+        self.inner.connection()
+    }
+
+    async fn provision_consumer(&self, spec: &ConsumerSpec) -> Result<()> {
+        self.inner.provision_consumer(spec).await
+    }
+
+    async fn provision_producer(&self, spec: &ProducerSpec) -> Result<()> {
+        self.inner.provision_producer(spec).await
+    }
+
+    async fn bind(&self, spec: &ConsumerSpec, slot: Slot) -> Result<Box<dyn Binding>> {
+        self.referee.alive()?;
+        let inner = self.inner.bind(spec, slot).await?;
+        for (key, value, effect) in [
+            ("consumer-priority", spec.consumer_priority, inner.consumer_priority()),
+            ("queue-max-priority", spec.queue_max_priority, inner.queue_max_priority()),
+        ] {
+            self.referee.require(value.is_none() || effect != Effect::Unset, || format!("it says that {key} is unset"));
+        }
+        let ceiling = if self.holding_is_free { usize::MAX } else { slot.window };
+        Ok(Box::new(WatchedBinding { inner, referee: self.referee.clone(), ceiling, unsettled: HashSet::new() }))
+    }
+
+    async fn producer(&self, spec: &ProducerSpec) -> Result<Box<dyn Producer>> {
+        Ok(Box::new(self.referee.watch(self.inner.producer(spec).await?)))
+    }
+
+    async fn dead_letter_producer(&self, spec: &ConsumerSpec) -> Result<Box<dyn Producer>> {
+        Ok(Box::new(self.referee.watch(self.inner.dead_letter_producer(spec).await?)))
+    }
+
+    async fn replay_producer(&self, spec: &ConsumerSpec) -> Result<Box<dyn Producer>> {
+        self.inner.replay_producer(spec).await
+    }
+
+    async fn dead_letters(&self, spec: &ConsumerSpec, purpose: Purpose) -> Result<Box<dyn DeadLetters>> {
+        self.inner.dead_letters(spec, purpose).await
+    }
+
+    async fn close(&self) {
+        if self.referee.alive().is_ok() {
+            self.inner.close().await;
+        }
+    }
+}
+
+struct WatchedBinding {
+    inner: Box<dyn Binding>,
+    referee: Referee,
+    /// The widest that the window has been, since what was asked of a broker cannot always be taken back.
+    ceiling: usize,
+    unsettled: HashSet<u64>,
+}
+
+#[async_trait]
+impl Binding for WatchedBinding {
+    fn consumer_priority(&self) -> Effect {
+        self.inner.consumer_priority()
+    }
+
+    fn queue_max_priority(&self) -> Effect {
+        self.inner.queue_max_priority()
+    }
+
+    async fn receive(&mut self, into: &mut Vec<Delivery>) -> Result<()> {
+        let earlier = into.len();
+        self.inner.receive(into).await?;
+        for Delivery { tag, .. } in into.iter().skip(earlier) {
+            self.referee.require(self.unsettled.insert(*tag), || format!("two unsettled deliveries have tag {tag}"));
+        }
+        let (held, window) = (self.unsettled.len(), self.ceiling);
+        self.referee.require(held <= window, || format!("{held} deliveries are unsettled in a window of {window}"));
+        Ok(())
+    }
+
+    async fn settle(&mut self, settlements: &[(u64, Settlement)]) -> Result<()> {
+        self.referee.alive()?;
+        for (tag, _) in settlements {
+            self.referee.require(self.unsettled.remove(tag), || format!("tag {tag} was settled twice"));
+        }
+        self.inner.settle(settlements).await
+    }
+
+    async fn set_window(&mut self, window: usize) -> Result<()> {
+        self.ceiling = self.ceiling.max(window);
+        self.inner.set_window(window).await
+    }
+
+    async fn stop_intake(&mut self) -> Result<()> {
+        self.referee.alive()?;
+        self.inner.stop_intake().await
+    }
+
+    async fn close(self: Box<Self>) -> Result<()> {
+        self.referee.alive()?;
+        self.inner.close().await
+    }
+}
+
+#[async_trait]
+impl Producer for Watched<Box<dyn Producer>> {
+    fn send(&mut self, batch: Vec<(Outgoing, Receipt)>) {
+        if let Some(withheld) = self.referee.withheld.lock().as_mut() {
+            withheld.extend(batch.into_iter().map(|(_, receipt)| receipt));
+        } else if self.referee.alive().is_ok() {
+            self.inner.send(batch);
+        }
+    }
+
+    async fn failed(&mut self) -> Error {
+        self.inner.failed().await
+    }
+
+    async fn close(self: Box<Self>) {
+        if self.referee.alive().is_ok() {
+            self.inner.close().await;
+        }
+    }
+}
