@@ -21,6 +21,8 @@ use crate::{errors, factory, threads};
 
 /// A dead letter must not be pushed out by later ones, nor replaced by one of the same key.
 const DEAD_LETTER_TOPIC: [(&str, &str); 2] = [("retention.bytes", "-1"), ("cleanup.policy", "delete")];
+/// Room for the headers that a message gains as a dead letter, so that one of the largest size still fits.
+const DEAD_LETTER_HEADROOM: u64 = 64 * 1024;
 
 pub(crate) struct KafkaBinder {
     session: Arc<Session>,
@@ -72,11 +74,17 @@ impl Session {
 
     fn provision_dead_letters(&self, spec: &ConsumerSpec, source_partitions: NonZeroU32) -> Result<()> {
         let options = factory::consumer_options(spec)?;
+        let name = topics::dead_letter_name(spec);
+        let is_new = self.partitions(&name)?.is_none();
+        let source_limit = if is_new { topics::rules(&self.cluster, &spec.destination)?.max_bytes } else { None };
+        let limit =
+            source_limit.map(|limit| limit.saturating_add(DEAD_LETTER_HEADROOM).min(i32::MAX as u64).to_string());
+        let limit = limit.as_deref().map(|limit| ("max.message.bytes", limit));
         let wanted = Wanted {
-            name: &topics::dead_letter_name(spec),
+            name: &name,
             partitions: Some(options.dead_letter_partitions.unwrap_or(source_partitions).get()),
             options: &options.dead_letter_topic,
-            defaults: &DEAD_LETTER_TOPIC,
+            defaults: &DEAD_LETTER_TOPIC.into_iter().chain(limit).collect::<Vec<_>>(),
         };
         topics::provision(&self.cluster, &self.monitor, &wanted).map(drop)
     }
@@ -179,7 +187,7 @@ impl Binder for KafkaBinder {
     async fn replay_producer(&self, spec: &ConsumerSpec) -> Result<Box<dyn Producer>> {
         self.run(spec, |session, spec| {
             let options = factory::consumer_options(spec)?;
-            session.producer(&spec.destination, &options.dead_letter_properties, Role::Replays)
+            session.producer(&spec.destination, &options.dead_letter_properties, Role::Messages)
         })
         .await
     }

@@ -20,7 +20,7 @@ pub(crate) const ORIGINAL_OFFSET: &str = "x-original-offset";
 pub(crate) const ORIGINAL_TIMESTAMP: &str = "x-original-timestamp";
 pub(crate) const ORIGINAL_TIMESTAMP_TYPE: &str = "x-original-timestamp-type";
 /// The headers of a dead letter that Spring writes as text without listing their type.
-pub(crate) const UNLISTED_TEXT: [&str; 5] =
+const UNLISTED_TEXT: [&str; 5] =
     [ORIGINAL_TOPIC, ORIGINAL_TIMESTAMP_TYPE, wire::ERROR, "x-exception-fqcn", "x-exception-stacktrace"];
 
 /// A record's headers, and the most bytes that they take.

@@ -45,13 +45,6 @@ pub(crate) fn with_origin(message: &Message, topic: &str, at: Option<&Position>,
     message
 }
 
-/// The message as it was before Spring or this binder dead-lettered it.
-pub(crate) fn without_origin(message: &Message) -> Message {
-    let mut message = message.clone();
-    message.headers_mut().retain(|name| !codec::UNLISTED_TEXT.contains(&name) && !NUMBERS_OF_ORIGIN.contains(&name));
-    message
-}
-
 /// Makes the headers of origin readable, and returns the position that they give.
 fn read_origin(message: &mut Message) -> Position {
     let headers = message.headers_mut();

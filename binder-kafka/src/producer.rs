@@ -37,7 +37,6 @@ pub(crate) type RefusedBatches = Mutex<HashMap<String, u64>>;
 pub(crate) enum Role {
     Messages,
     DeadLetters { source: String, stamps_on_append: bool },
-    Replays,
 }
 
 pub(crate) struct KafkaProducer {
@@ -120,7 +119,6 @@ impl KafkaProducer {
             Role::DeadLetters { source, stamps_on_append } => {
                 Cow::Owned(dead_letters::with_origin(message, source, position, *stamps_on_append))
             }
-            Role::Replays => Cow::Owned(dead_letters::without_origin(message)),
         };
         let partition = match position.and_then(|position| position.partition) {
             Some(partition) => partition % self.partitions,

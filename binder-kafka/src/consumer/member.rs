@@ -224,7 +224,7 @@ impl Member {
         let is_idle = self.fixed_share.is_none() && intake.partitions.iter().all(|partition| !partition.is_owned);
         self.idle_since = is_idle.then(Instant::now);
         self.shared.news.notify_one();
-        tracing::debug!(binding = self.binding, ?positions, "reading partitions");
+        tracing::info!(binding = self.binding, topic = self.topic, ?positions, "reading partitions");
         Ok(())
     }
 
@@ -246,6 +246,7 @@ impl Member {
         self.idle_since = None;
         self.shared.intake.lock().revoke(|id| partitions.contains(&id));
         self.shared.news.notify_one();
+        tracing::info!(binding = self.binding, topic = self.topic, ?partitions, "handing over partitions");
 
         // Once they are lost, they are another member's already.
         if !self.consumer.assignment_lost() {
