@@ -160,7 +160,9 @@ impl Binder for KafkaBinder {
     }
 
     async fn bind(&self, spec: &ConsumerSpec, slot: Slot) -> Result<Box<dyn Binding>> {
-        Ok(Box::new(self.run(spec, move |session, spec| KafkaBinding::open(session, spec, slot)).await?))
+        let binding = self.run(spec, move |session, spec| KafkaBinding::open(session, spec, slot)).await?;
+        binding.joined().await?;
+        Ok(Box::new(binding))
     }
 
     async fn producer(&self, spec: &ProducerSpec) -> Result<Box<dyn Producer>> {

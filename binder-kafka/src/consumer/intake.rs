@@ -66,6 +66,7 @@ pub(super) struct Intake {
     /// Only ever added to.
     pub partitions: Vec<Partition>,
     pub window: usize,
+    pub has_joined: bool,
     pub is_stopped: bool,
     /// A lease was revoked since the runtime last heard.
     pub has_revoked: bool,
@@ -87,6 +88,7 @@ impl Intake {
         Self {
             partitions: Vec::new(),
             window,
+            has_joined: false,
             is_stopped: false,
             has_revoked: false,
             failure: None,

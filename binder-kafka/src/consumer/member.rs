@@ -221,6 +221,7 @@ impl Member {
                 partition.source = Some(source);
             }
         }
+        intake.has_joined = true;
         let is_idle = self.fixed_share.is_none() && intake.partitions.iter().all(|partition| !partition.is_owned);
         self.idle_since = is_idle.then(Instant::now);
         self.shared.news.notify_one();

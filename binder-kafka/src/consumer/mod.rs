@@ -14,6 +14,7 @@ mod tracker;
 
 use std::sync::Arc;
 use std::thread::Thread;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use binder_core::Result;
@@ -26,6 +27,9 @@ use self::member::Member;
 pub(crate) use self::settings::strategies;
 use crate::binder::Session;
 use crate::{factory, threads};
+
+/// Long enough for a dead member's session to end. A rebalance that takes longer finishes behind the runtime's back.
+const JOIN_WAIT: Duration = Duration::from_secs(20);
 
 struct Shared {
     intake: Mutex<Intake>,
@@ -61,6 +65,21 @@ impl KafkaBinding {
         let (consumer_priority, queue_max_priority) =
             (factory::consumer_priority(spec), factory::queue_max_priority(spec));
         Ok(Self { shared, member, has_left, consumer_priority, queue_max_priority })
+    }
+
+    /// Waits, for a while, until the group has dealt this member its partitions.
+    pub(crate) async fn joined(&self) -> Result<()> {
+        let joined = async {
+            loop {
+                match &*self.shared.intake.lock() {
+                    Intake { failure: Some(failure), .. } => return Err(failure.clone()),
+                    Intake { has_joined: true, .. } => return Ok(()),
+                    _ => {}
+                }
+                self.shared.news.notified().await;
+            }
+        };
+        tokio::time::timeout(JOIN_WAIT, joined).await.unwrap_or(Ok(()))
     }
 
     /// Changes the shared state, and wakes the member's thread if that leaves it something to do.

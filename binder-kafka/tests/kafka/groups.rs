@@ -76,8 +76,7 @@ async fn a_group_is_shared_with_a_range_member_whichever_starts_first() {
     until_assigned(&other, 2).await;
     first.shut_down().await;
     until_assigned(&other, 4).await;
-    let _second = scene.server("").await;
-    until_assigned(&other, 2).await;
+    let _second = tokio::join!(scene.server(""), until_assigned(&other, 2));
     assert_eq!(scene.bare.until_members(2).await, "range");
 }
 
@@ -85,16 +84,10 @@ async fn a_group_is_shared_with_a_range_member_whichever_starts_first() {
 async fn a_strategy_that_the_group_lacks_is_named() {
     let scene = Scene::new(1);
     let _first = scene.server("").await;
-    scene.bare.until_members(1).await;
-    let logs = Logs::capture();
-    let name = fresh("odd-in");
-    let keys = format!("group: {}, consumer.kafka.assignment-strategy: cooperative-sticky", scene.group);
-    let second =
-        app(&scene.yaml(&[(&name, &keys)])).consume(&*name, async |_: String| Ok::<_, binder_core::HandlerError>(()));
-    match within("the start", second.start()).await {
-        Ok(_service) => drop(logs.wait_for(&[&name, "assignment-strategy"]).await),
-        Err(error) => assert!(error.kind() == ErrorKind::Config && error.to_string().contains("assignment-strategy")),
-    }
+    let second = scene.consumer_app("kafka.assignment-strategy: cooperative-sticky");
+    let second = second.consume("in", |_: String| async { Ok::<_, binder_core::HandlerError>(()) });
+    let error = within("the start", second.start()).await.unwrap_err();
+    assert!(error.kind() == ErrorKind::Config && error.to_string().contains("assignment-strategy"), "{error}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -109,9 +109,11 @@ async fn a_handover_waits_for_running_handlers_and_repeats_nothing() {
         first.until_count(2).await;
 
         let logs = testkit::Logs::capture();
-        let second = scene.server(&settings).await;
-        logs.wait_for(&["handing over", &scene.topic]).await;
-        first.release();
+        let finish_once_revoked = async {
+            logs.wait_for(&["handing over", &scene.topic]).await;
+            first.release();
+        };
+        let (second, ()) = tokio::join!(scene.server(&settings), finish_once_revoked);
         second.release();
         scene.bare.until_committed(&[2, 2]).await;
         assert_eq!((first.seen().len(), second.seen().len()), (3, 1), "{strategy}");
