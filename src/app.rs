@@ -118,6 +118,8 @@ fn built_in() -> Registry {
     let registry = Registry::new().with(Memory::new());
     #[cfg(feature = "rabbit")]
     let registry = registry.with(binder_rabbit::Rabbit);
+    #[cfg(feature = "kafka")]
+    let registry = registry.with(binder_kafka::Kafka);
     #[cfg(feature = "pulsar")]
     let registry = registry.with(binder_pulsar::Pulsar);
     registry

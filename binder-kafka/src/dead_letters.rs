@@ -18,7 +18,7 @@ use tokio::sync::mpsc;
 use crate::binder::Session;
 use crate::client::Log;
 use crate::codec::{
-    self, Decoder, ORIGINAL_OFFSET, ORIGINAL_PARTITION, ORIGINAL_TIMESTAMP, ORIGINAL_TIMESTAMP_TYPE, ORIGINAL_TOPIC,
+    Decoder, ORIGINAL_OFFSET, ORIGINAL_PARTITION, ORIGINAL_TIMESTAMP, ORIGINAL_TIMESTAMP_TYPE, ORIGINAL_TOPIC,
 };
 use crate::errors::{self, REQUEST_TIMEOUT};
 use crate::offsets::{self, Offsets, Topic};
