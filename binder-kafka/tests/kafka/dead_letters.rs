@@ -93,7 +93,7 @@ async fn an_interrupted_replay_loses_nothing() {
     tokio::select! {
         biased;
         _ = progress.wait_for(|done| *done > 0) => {}
-        outcome = queue.replay(None, |done, _| drop(report.send_replace(done))) => panic!("it ended: {outcome:?}"),
+        outcome = queue.replay(None, |done, _| report.send_modify(|it| *it = done)) => panic!("it ended: {outcome:?}"),
     }
     let left = listed(&scene).await.len();
     assert!((1..1000).contains(&left), "{left}");
