@@ -1,13 +1,23 @@
 //! Writes a native tree as YAML that loads to the same bindings, with placeholders for its secrets.
 
 use super::secrets::is_secret;
-use super::tree::{Fault, Node, Scalar, Value, join, split};
+use super::tree::{Fault, Node, Scalar, Value, fold, join, split};
 use crate::Result;
 
-pub(super) fn yaml(root: &Node) -> Result<String> {
+/// The `unlisted` bindings are written as comments.
+pub(super) fn yaml(root: &Node, unlisted: &[String]) -> Result<String> {
+    let mut root = root.clone();
+    let mut take = |name: &String| root.children.get_mut("bindings")?.children.shift_remove(&fold(name));
+    let unlisted: Vec<_> = unlisted.iter().filter_map(&mut take).collect();
     let mut writer = Writer::default();
     for node in super::keys::TOP_LEVEL.iter().filter_map(|key| root.child(key)) {
         writer.entry(node, "", 0)?;
+    }
+    let mut comments = Writer::default();
+    unlisted.iter().try_for_each(|binding| comments.entry(binding, "bindings", 1))?;
+    if !unlisted.is_empty() {
+        writer.text.push_str("# If the functions have these bindings too:\n");
+        writer.text.extend(comments.text.lines().map(|line| format!("#{line}\n")));
     }
     let variables = super::binding::distinct(writer.variables).join(", ");
     Ok(if variables.is_empty() { writer.text } else { format!("# Variables to set: {variables}\n{}", writer.text) })

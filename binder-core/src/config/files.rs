@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::tree::Node;
-use super::yaml;
+use super::{spring, yaml};
 use crate::{Error, Result};
 
 const MAX_BYTES: usize = 1 << 20;
@@ -14,6 +14,7 @@ const MAX_BYTES: usize = 1 << 20;
 pub(super) struct File {
     pub(super) path: Option<PathBuf>,
     pub(super) documents: Vec<Node>,
+    pub(super) is_spring: bool,
 }
 
 impl File {
@@ -23,25 +24,34 @@ impl File {
         std::fs::File::open(path)
             .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
             .map_err(|error| Error::config(format!("cannot read {source}")).with_source(error))?;
-        Ok(Self { path: Some(path.to_owned()), documents: yaml::read(&source, text(&source, &bytes)?)? })
+        let is_properties = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("properties"));
+        let read = if is_properties { spring::properties::read } else { yaml::read };
+        let documents = read(&source, text(&source, &bytes)?)?;
+        let is_spring = is_properties || documents.iter().any(spring::is_spring);
+        Ok(Self { path: Some(path.to_owned()), documents, is_spring })
     }
 
     pub(super) fn of_yaml(yaml: &str) -> Result<Self> {
         let source = Arc::from("<yaml>");
-        Ok(Self { path: None, documents: yaml::read(&source, text(&source, yaml.as_bytes())?)? })
+        let documents = yaml::read(&source, text(&source, yaml.as_bytes())?)?;
+        Ok(Self { path: None, is_spring: documents.iter().any(spring::is_spring), documents })
     }
 
-    /// The files named `STEM-PROFILE` beside this one, weakest first.
-    pub(super) fn beside(&self, profile: &str) -> Vec<PathBuf> {
+    /// The files named `STEM-PROFILE` beside this one, weakest first. They are in its dialect.
+    pub(super) fn beside(&self, profile: &str) -> Result<Vec<Self>> {
+        if profile.contains(['/', '\\']) {
+            return Err(Error::config(format!("the profile {profile:?} must be a name, not a path")));
+        }
         let Some((path, stem)) = self.path.as_ref().and_then(|path| Some((path, path.file_stem()?))) else {
-            return Vec::new();
+            return Ok(Vec::new());
         };
-        let candidates = ["yaml", "yml"].map(|extension| {
+        let candidates = ["yaml", "yml"].into_iter().chain(self.is_spring.then_some("properties")).map(|extension| {
             let mut name = stem.to_owned();
             name.push(format!("-{profile}.{extension}"));
             path.with_file_name(name)
         });
-        candidates.into_iter().filter(|path| path.exists()).collect()
+        let in_dialect = |file: Self| Self { is_spring: file.is_spring || self.is_spring, ..file };
+        candidates.filter(|path| path.exists()).map(|path| Self::read(&path).map(in_dialect)).collect()
     }
 }
 

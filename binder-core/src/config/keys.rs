@@ -45,6 +45,7 @@ pub(super) struct TlsKeys {
 #[serde(rename_all = "kebab-case")]
 pub(super) struct BindingKeys {
     /// The entry of `binders` that serves the binding. It defaults to `default-binder`.
+    #[expect(dead_code, reason = "it is read apart, so that its variable is needed only to connect")]
     pub(super) binder: Option<Name>,
     /// The exchange or topic. It defaults to the binding's name. A consumer may have several.
     pub(super) destination: Option<OneOrMany<Name>>,

@@ -19,6 +19,8 @@ mod schema;
 mod secrets;
 mod section;
 mod settings;
+mod sources;
+mod spring;
 mod stand_in;
 mod tree;
 mod values;
@@ -50,12 +52,19 @@ pub struct Config {
     binders: Section,
     /// By folded name, in the order written.
     bindings: config::Map<String, Binding>,
-    /// What loading had to say.
+    extras: Extras,
+}
+
+/// What loading has to say that the native tree cannot.
+#[derive(Clone, Default)]
+struct Extras {
     notes: Vec<Note>,
+    /// Bindings that a Spring function may or may not have. They can be used, but are not listed or provisioned.
+    unlisted: Vec<String>,
 }
 
 /// A warning from loading, about one binding or about none in particular.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone)]
 struct Note {
     binding: Option<String>,
     text: String,
@@ -79,11 +88,11 @@ impl Config {
 
     /// The equivalent native YAML. A placeholder stands where each secret was.
     pub fn to_yaml(&self) -> Result<String> {
-        emit::yaml(&self.root.node)
+        emit::yaml(&self.root.node, &self.extras.unlisted)
     }
 
     /// Checks all of the native tree that needs neither a binder nor a variable that is not set.
-    fn new(root: Node, notes: Vec<Note>) -> Result<Self> {
+    fn new(root: Node, extras: Extras) -> Result<Self> {
         let is_known = |node: &&Node| keys::TOP_LEVEL.iter().any(|key| fold(key) == fold(&node.name));
         if let Some(node) = root.children.values().find(|node| !is_known(node)) {
             return Err(reader::unknown_key("", node, &keys::TOP_LEVEL));
@@ -110,7 +119,7 @@ impl Config {
             }
             bindings.insert(fold(&binding.name), binding);
         }
-        let config = Self { root, default_binder, binders, bindings, notes };
+        let config = Self { root, default_binder, binders, bindings, extras };
         config.check_binders()?;
         Ok(config)
     }
@@ -124,7 +133,8 @@ impl Config {
 
     /// Binding names in file order.
     pub(crate) fn binding_names(&self) -> Vec<String> {
-        self.bindings.values().map(|binding| binding.name.clone()).collect()
+        let names = self.bindings.values().map(|binding| binding.name.clone());
+        names.filter(|name| !self.extras.unlisted.contains(name)).collect()
     }
 
     pub(crate) fn roles(&self, binding: &str) -> Roles {
@@ -152,10 +162,11 @@ impl Config {
 
     /// Warnings that hold whatever the binder: those of one binding, or with `None` those of no binding in particular.
     pub(crate) fn warnings(&self, binding: Option<&str>) -> Vec<String> {
-        let noted = self.notes.iter().filter(|note| note.binding.as_deref() == binding).map(|note| note.text.clone());
+        let noted =
+            self.extras.notes.iter().filter(|note| note.binding.as_deref() == binding).map(|note| note.text.clone());
         let consumer = binding.and_then(|name| self.binding(name).ok()).filter(|binding| binding.declared.consumer);
         let checked = consumer.and_then(|binding| consumer::resolve(binding).ok()).map(|(_, warnings)| warnings);
-        noted.chain(checked.into_iter().flatten()).collect()
+        binding::distinct(noted.chain(checked.into_iter().flatten()))
     }
 }
 

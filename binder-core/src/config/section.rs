@@ -107,8 +107,9 @@ pub(super) fn remark(origin: &Origin, key: &str, text: impl fmt::Display) -> Str
 
 /// Passes a check that failed only for a variable that is not set, where the values checked will not be used.
 pub(crate) fn ignore_unset_variable(checked: Result<()>) -> Result<()> {
-    let is_unset = |error: &Error| {
-        matches!(std::error::Error::source(error).and_then(|cause| cause.downcast_ref()), Some(Fault::Unset(_)))
-    };
-    checked.or_else(|error| if is_unset(&error) { Ok(()) } else { Err(error) })
+    checked.or_else(|error| if unset_variable(&error).is_some() { Ok(()) } else { Err(error) })
+}
+
+pub(super) fn unset_variable(error: &Error) -> Option<&Fault> {
+    std::error::Error::source(error)?.downcast_ref().filter(|fault| matches!(fault, Fault::Unset(_)))
 }

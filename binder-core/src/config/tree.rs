@@ -179,6 +179,8 @@ impl Node {
                 target.repeats = Some(target.origin.clone());
             }
             (target.value, target.origin) = (node.value, node.origin);
+        } else if node.repeats.is_some() {
+            target.origin = node.origin;
         }
         target.repeats = node.repeats.or(target.repeats.take());
         for child in node.children.into_values() {
