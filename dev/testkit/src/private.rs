@@ -4,6 +4,8 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use crate::{Admin, Broker, Proxy};
@@ -103,8 +105,12 @@ impl PrivateBroker {
         String::from_utf8_lossy(&fs::read(self.home().join("log")).unwrap()).into_owned()
     }
 
-    /// Ends it with SIGKILL.
+    /// Sends it SIGKILL before the first wait, and waits until it is gone.
     pub async fn kill(&self) {
+        if let Ok(leader) = fs::read_to_string(self.home().join("pid")) {
+            // This fails only if it has died already.
+            let _ = killpg(Pid::from_raw(leader.trim().parse().unwrap()), Signal::SIGKILL);
+        }
         run(self.command("kill")).await;
     }
 
