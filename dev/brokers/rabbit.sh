@@ -48,7 +48,7 @@ listeners.ssl.1 = 127.0.0.1:$secure
 ssl_options.cacertfile = $tls/ca.pem
 ssl_options.certfile = $tls/server.pem
 ssl_options.keyfile = $tls/server.key
-ssl_options.verify = verify_none
+ssl_options.verify = verify_peer
 ssl_options.fail_if_no_peer_cert = false
 ssl_cert_login_from = common_name
 auth_mechanisms.1 = PLAIN
@@ -67,9 +67,9 @@ CONF
   echo '[rabbitmq_management, rabbitmq_auth_mechanism_ssl].' >enabled_plugins
   # rabbitmq.conf has one set of TLS options for all listeners, so the stricter one is added once the broker is up.
   cat >after-boot.erl <<ERLANG
-Strict = [{verify, verify_peer}, {fail_if_no_peer_cert, true}].
-Rest = [Option || Option = {Key, _} <- rabbit_networking:ensure_ssl(), not lists:keymember(Key, 1, Strict)].
-ok = rabbit_networking:start_ssl_listener({"127.0.0.1", $mutual}, Strict ++ Rest, 1).
+Strict = {fail_if_no_peer_cert, true}.
+Options = lists:keystore(fail_if_no_peer_cert, 1, rabbit_networking:ensure_ssl(), Strict).
+ok = rabbit_networking:start_ssl_listener({"127.0.0.1", $mutual}, Options, 1).
 io:format("all listeners are open~n").
 ERLANG
   rabbit_environment
