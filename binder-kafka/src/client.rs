@@ -1,6 +1,6 @@
 //! The configuration of one librdkafka client, and where its log goes.
 
-use binder_core::Result;
+use binder_core::{Error, ErrorKind, Result};
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel as Level};
 use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::KafkaError;
@@ -59,6 +59,13 @@ impl Settings {
         mut self,
         context: impl FnOnce(Log) -> C,
     ) -> Result<T> {
+        // OpenSSL's error for a file that it cannot open names neither the file nor the reason.
+        let files = ["ssl.ca.location", "ssl.certificate.location", "ssl.key.location"].map(|name| self.get(name));
+        for path in files.into_iter().flatten().filter(|path| *path != "probe") {
+            let unreadable =
+                |source| Error::new(ErrorKind::Config, format!("cannot read {path:?}")).with_source(source);
+            std::fs::File::open(path).map_err(unreadable)?;
+        }
         self.config.set_log_level(if self.get("debug").is_some() { Level::Debug } else { Level::Info });
         let created = self.config.create_with_context(context(self.log));
         created.map_err(|error| errors::from_client("librdkafka refuses the settings", error))

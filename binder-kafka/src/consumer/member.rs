@@ -27,6 +27,7 @@ use crate::{factory, groups, topics};
 /// The longest that the thread sleeps, and the default pause between commits.
 const ROUND: Duration = Duration::from_millis(100);
 const DEFAULT_REVOKE_TIMEOUT: Duration = Duration::from_secs(10);
+const LAST_COMMIT_PATIENCE: Duration = Duration::from_secs(3);
 /// A rebalance leaves a member without partitions for a moment. For this long, it is one too many.
 const IDLE_TOO_LONG: Duration = Duration::from_secs(10);
 
@@ -119,8 +120,14 @@ impl Member {
                 }
             }
         };
-        self.shared.intake.lock().revoke(|_| true);
-        let committed = self.commit(|partition| match ending {
+        let mut intake = self.shared.intake.lock();
+        intake.revoke(|_| true);
+        // The topic may be another one by now, in which these offsets would pass unread messages.
+        if self.watch.borrow().is_none() || intake.failure.as_ref().is_some_and(|it| it.kind() == ErrorKind::Topology) {
+            return Ok(());
+        }
+        drop(intake);
+        let committed = self.commit_last(|partition| match ending {
             Ending::Dropped if partition.tracker.is_first_out() => Some(Tenure::Abandoned),
             _ => Some(Tenure::Released),
         });
@@ -259,7 +266,7 @@ impl Member {
             while is_busy() && started.elapsed() < self.revoke_timeout {
                 thread::park_timeout(ROUND);
             }
-            if let Err(error) = self.commit(|partition| is_leaving(partition).then_some(Tenure::Released)) {
+            if let Err(error) = self.commit_last(|partition| is_leaving(partition).then_some(Tenure::Released)) {
                 tracing::debug!(binding = self.binding, %error, "the next owner may repeat some messages");
             }
         }
@@ -305,6 +312,21 @@ impl Member {
                 }
                 error => Err(error),
             },
+        }
+    }
+
+    /// Makes a commit that no later one makes up for. The broker refuses all for a moment at the end of a rebalance.
+    fn commit_last(&self, tenure: impl Fn(&Partition) -> Option<Tenure>) -> KafkaResult<()> {
+        let started = Instant::now();
+        loop {
+            match self.commit(&tenure) {
+                Err(KafkaError::ConsumerCommit(Code::RebalanceInProgress | Code::IllegalGeneration))
+                    if started.elapsed() < LAST_COMMIT_PATIENCE && !self.consumer.assignment_lost() =>
+                {
+                    thread::sleep(ROUND);
+                }
+                outcome => return outcome,
+            }
         }
     }
 

@@ -113,7 +113,10 @@ impl Binding for KafkaBinding {
         loop {
             let (has_more, has_revoked) = self.update(|intake| match &intake.failure {
                 Some(failure) => Err(failure.clone()),
-                None => Ok((intake.gather(into)?, std::mem::take(&mut intake.has_revoked))),
+                None => {
+                    let has_more = intake.gather(into).inspect_err(|error| intake.failure = Some(error.clone()))?;
+                    Ok((has_more, std::mem::take(&mut intake.has_revoked)))
+                }
             })?;
             if into.len() > before || has_revoked {
                 return Ok(());

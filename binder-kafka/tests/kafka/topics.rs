@@ -76,6 +76,19 @@ async fn a_deleted_dead_letter_topic_is_made_again() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_deleted_topics_offsets_are_not_committed_to_its_successor() {
+    let scene = Scene::new(1);
+    let server = scene.server("").await;
+    scene.bare.write([(0, "old-1"), (0, "old-2")]).await;
+    scene.bare.until_committed(&[2]).await;
+    scene.bare.delete().await;
+    scene.bare.until_committed(&[0]).await;
+    scene.bare.write([(0, "new-1"), (0, "new-2"), (0, "new-3")]).await;
+    scene.bare.until_committed(&[3]).await;
+    assert_eq!(server.labels()[2..], ["new-1", "new-2", "new-3"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_topic_that_another_client_replaces_is_read_from_its_beginning() {
     let scene = Scene::new(1);
     let server = scene.server("start-from: latest").await;
