@@ -202,9 +202,11 @@ impl Source {
         let headers = delivery.message.headers_mut();
         let [topic, subscription, id] = [origin::TOPIC, origin::SUBSCRIPTION, origin::MESSAGE_ID]
             .map(|name| headers.get_str(name).map(str::to_owned));
-        if let (None, Some(topic)) = (headers.get(wire::ORIGIN), &topic) {
-            headers
-                .insert(wire::ORIGIN, if self.topic.includes(topic) { &self.spec.destination } else { topic }.as_str());
+        match &topic {
+            // Another service may spell the destination in another way.
+            Some(topic) if self.topic.includes(topic) => headers.insert(wire::ORIGIN, self.spec.destination.as_str()),
+            Some(topic) if headers.get(wire::ORIGIN).is_none() => headers.insert(wire::ORIGIN, topic.as_str()),
+            _ => {}
         }
         let group = if subscription == self.subscription { self.spec.group.clone() } else { subscription };
         if let (None, Some(group)) = (headers.get(wire::GROUP), group) {

@@ -16,14 +16,17 @@ use crate::format::compression::{MAX_EXPANDED_SIZE, compress};
 use crate::format::{key, properties};
 use crate::options::{Batching, Compression};
 
-/// Brokers and clients take frames of 10 KiB more than the limit on messages. The commands need the rest.
-const FRAME_PADDING: usize = 9 * 1024;
+/// How far every entry stays below the broker's limit. A bookie adds a header, and if its own limit is the same as the
+/// broker's, the broker tries to store the entry for ever.
+const STORAGE_MARGIN: usize = 256;
+/// How far a new message stays below the limit, so that it still fits with the headers of a dead letter.
+const DEAD_LETTER_MARGIN: usize = 8 * 1024;
 
 #[derive(Clone, Copy)]
 pub(super) struct Packing {
     pub(super) compression: Compression,
-    /// The message came from the broker, and has grown by its headers or by being expanded. It may use the frame's
-    /// padding, and is compressed if that is not enough.
+    /// The message came from the broker, and has grown by its headers or by being expanded. It is
+    /// compressed if it has outgrown the limit.
     pub(super) must_fit: bool,
 }
 
@@ -45,7 +48,8 @@ impl Partition {
             producer_name: accepted.producer_name,
             ..Default::default()
         };
-        let max_size = producer.max_message_size() + if packing.must_fit { FRAME_PADDING } else { 0 };
+        let limit = producer.max_message_size();
+        let max_size = limit - if packing.must_fit { STORAGE_MARGIN } else { DEAD_LETTER_MARGIN }.min(limit / 2);
         Self { writer: EntryWriter { producer_id: producer.id(), metadata, in_flight, packing, max_size }, producer }
     }
 
@@ -138,7 +142,11 @@ impl EntryWriter {
         })?;
         self.metadata.compression = is_compressed.then_some(kind.into());
         self.metadata.uncompressed_size = payload.len().try_into().ok();
-        check(self.metadata.encoded_len() + packed.len(), self.max_size, "the broker's `maxMessageSize`")?;
+        check(
+            self.metadata.encoded_len() + packed.len(),
+            self.max_size,
+            "the room within the broker's `maxMessageSize`",
+        )?;
         Ok(packed)
     }
 }
