@@ -59,6 +59,8 @@ impl Settings {
         mut self,
         context: impl FnOnce(Log) -> C,
     ) -> Result<T> {
+        // Left to start by itself, OpenSSL frees its state as the process exits, under clients whose threads still use it.
+        openssl_sys::init();
         // OpenSSL's error for a file that it cannot open names neither the file nor the reason.
         let files = ["ssl.ca.location", "ssl.certificate.location", "ssl.key.location"].map(|name| self.get(name));
         for path in files.into_iter().flatten().filter(|path| *path != "probe") {

@@ -1,6 +1,5 @@
 //! `max-deliveries`, with a process that really dies.
 
-use std::io::Write;
 use std::process::{Command, Stdio};
 
 use binder_core::HandlerError;
@@ -15,7 +14,7 @@ const CHILD_CONFIG: &str = "KAFKA_TEST_CHILD_CONFIG";
 async fn be_the_child(yaml: &str) {
     let (finish, mut finished) = tokio::sync::mpsc::unbounded_channel();
     let service = start(app(yaml).consume("in", move |label: String| {
-        writeln!(std::io::stdout(), "\nran {label}").unwrap();
+        println!("\nran {label}");
         match label.as_str() {
             "killer" => std::process::exit(9),
             "last" => finish.send(()).unwrap(),
@@ -46,7 +45,7 @@ async fn a_job_that_keeps_killing_its_process_is_dead_lettered_alone() {
     loop {
         assert!(started.elapsed() < 3 * PATIENCE && ran.len() < 2000, "the job goes on killing: {ran:?}");
         let child = Command::new(std::env::current_exe().unwrap())
-            .args(["--exact", "deliveries::a_job_that_keeps_killing_its_process_is_dead_lettered_alone"])
+            .args(["--nocapture", "--exact", "deliveries::a_job_that_keeps_killing_its_process_is_dead_lettered_alone"])
             .env(CHILD_CONFIG, scene.consumer_yaml(settings))
             .stderr(Stdio::inherit())
             .output()
