@@ -52,8 +52,9 @@ impl Publisher {
         let task = connections.thread.handle().spawn(async move {
             if let Err(error) = pipeline.run(&mut received).await {
                 report.send_replace(Some(error.clone()));
-                let in_flight = pipeline.in_flight.drain(..).map(|flight| flight.send);
-                in_flight.chain(pipeline.waiting.drain(..)).for_each(|send| send.receipt.complete(Err(error.clone())));
+                let waiting = pipeline.waiting.into_iter().map(|(_, receipt)| receipt);
+                let receipts = pipeline.in_flight.into_iter().map(|flight| flight.receipt).chain(waiting);
+                receipts.for_each(|receipt| receipt.complete(Err(error.clone())));
             }
         });
         Ok(Self { batches, failure, task: task.abort_handle() })
@@ -81,15 +82,9 @@ impl Drop for Publisher {
     }
 }
 
-struct Send {
+struct Flight {
     outgoing: Outgoing,
     receipt: Receipt,
-    /// It came back once, and the queues have been declared again since.
-    is_second_try: bool,
-}
-
-struct Flight {
-    send: Send,
     number: u64,
     id: ShortString,
     confirmation: BoxFuture<'static, lapin::Result<Confirmation>>,
@@ -99,7 +94,7 @@ struct Pipeline {
     connections: Arc<Connections>,
     channel: Arc<Channel>,
     route: Route,
-    waiting: VecDeque<Send>,
+    waiting: VecDeque<(Outgoing, Receipt)>,
     in_flight: VecDeque<Flight>,
     /// The ids of messages that came back, each with the number of the last flight that it can have been.
     returned: HashMap<ShortString, u64>,
@@ -116,18 +111,14 @@ impl Pipeline {
         loop {
             self.publish_waiting();
             tokio::select! {
-                answer = oldest_answer(&mut self.in_flight) => match self.complete_answered(answer) {
-                    Ok(returned) => self.try_again(returned).await?,
-                    Err(error) => {
-                        self.recover(error).await?;
-                        changes = self.channel.link.changes();
-                    }
+                answer = oldest_answer(&mut self.in_flight) => if let Err(error) = self.complete_answered(answer) {
+                    self.recover(error).await?;
+                    changes = self.channel.link.changes();
                 },
-                batch = batches.recv() => {
-                    let Some(batch) = batch else { return Ok(()) };
-                    let sends = batch.into_iter().map(|(outgoing, receipt)| Send { outgoing, receipt, is_second_try: false });
-                    self.waiting.extend(sends);
-                }
+                batch = batches.recv() => match batch {
+                    Some(batch) => self.waiting.extend(batch),
+                    None => return Ok(()),
+                },
                 change = changes.changed() => if change.is_err() {
                     return Err(self.channel.link.lost().await);
                 },
@@ -139,31 +130,31 @@ impl Pipeline {
         if self.waiting.is_empty() {
             return;
         }
-        // lapin would buffer them without bound, and send them long after their senders gave up.
+        // lapin would buffer them, and send them long after their senders gave up.
         if let Some(reason) = self.channel.link.blocked() {
             let blocked = Error::new(ErrorKind::Backpressure, format!("RabbitMQ takes no messages for now: {reason}"));
-            return self.waiting.drain(..).for_each(|send| send.receipt.complete(Err(blocked.clone())));
+            return self.waiting.drain(..).for_each(|(_, receipt)| receipt.complete(Err(blocked.clone())));
         }
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let frame_max = self.channel.link.frame_max();
-        while let Some(send) = self.waiting.pop_front() {
-            let size = send.outgoing.message().payload().len();
+        while let Some((outgoing, receipt)) = self.waiting.pop_front() {
+            let size = outgoing.message().payload().len();
             if size > self.size_limit {
                 let problem = format!("the payload has {size} bytes, and RabbitMQ takes at most {}", self.size_limit);
-                send.receipt.complete(Err(invalid_message(problem)));
+                receipt.complete(Err(invalid_message(problem)));
                 continue;
             }
             // It may close the channel, and earlier messages that lost their confirms would be sent twice.
             if size > self.largest_tried && !self.in_flight.is_empty() {
-                return self.waiting.push_front(send);
+                return self.waiting.push_front((outgoing, receipt));
             }
-            match self.publish(&send.outgoing, now, frame_max) {
+            match self.publish(&outgoing, now, frame_max) {
                 Ok((id, confirmation)) => {
                     self.largest_tried = self.largest_tried.max(size);
                     self.published += 1;
-                    self.in_flight.push_back(Flight { send, number: self.published, id, confirmation });
+                    self.in_flight.push_back(Flight { outgoing, receipt, number: self.published, id, confirmation });
                 }
-                Err(error) => send.receipt.complete(Err(error)),
+                Err(error) => receipt.complete(Err(error)),
             }
         }
     }
@@ -191,58 +182,40 @@ impl Pipeline {
         Ok((id, confirmation))
     }
 
-    /// Completes the oldest send, and each after it that has its answer too. Gives back those that deserve a second try.
-    fn complete_answered(&mut self, oldest: lapin::Result<Confirmation>) -> lapin::Result<Vec<Send>> {
-        let mut second_tries = Vec::new();
+    /// Completes the oldest send, and each after it that has its answer too.
+    fn complete_answered(&mut self, oldest: lapin::Result<Confirmation>) -> lapin::Result<()> {
         let mut next = Some(oldest);
-        while let Some(answer) = next {
-            let confirmation = answer.inspect_err(|_| self.waiting.extend(second_tries.drain(..)))?;
+        while let Some(confirmation) = next.transpose()? {
             let accepted = confirmation.is_ack();
             // lapin attaches a return to whichever confirm comes next, which is its own or that of an earlier message.
             if let Some(id) = confirmation.take_message().and_then(|returned| returned.properties.message_id().clone())
             {
                 self.returned.insert(id, self.published);
             }
-            let Some(Flight { send, number, id, .. }) = self.in_flight.pop_front() else { break };
-            if !accepted {
-                let problem = "RabbitMQ refused the message: a queue is full, or unavailable";
-                send.receipt.complete(Err(Error::new(ErrorKind::Backpressure, problem)));
-            } else if self.returned.get(&id).is_none_or(|last| *last < number) {
-                send.receipt.complete(Ok(()));
-            } else if !send.is_second_try && self.route.can_repair() {
-                second_tries.push(Send { is_second_try: true, ..send });
+            let Some(flight) = self.in_flight.pop_front() else { break };
+            flight.receipt.complete(if !accepted {
+                Err(Error::new(
+                    ErrorKind::Backpressure,
+                    "RabbitMQ refused the message: a queue is full, or unavailable",
+                ))
+            } else if self.returned.get(&flight.id).is_some_and(|last| flight.number <= *last) {
+                Err(self.route.unroutable(&flight.outgoing))
             } else {
-                send.receipt.complete(Err(self.route.unroutable(&send.outgoing)));
-            }
+                Ok(())
+            });
             next = oldest_answer(&mut self.in_flight).now_or_never();
         }
         let oldest_left = self.in_flight.front().map_or(u64::MAX, |flight| flight.number);
         self.returned.retain(|_, last| *last >= oldest_left);
-        Ok(second_tries)
-    }
-
-    /// A message that comes back though its queue is required means that the queue was deleted.
-    async fn try_again(&mut self, sends: Vec<Send>) -> Result<()> {
-        if sends.is_empty() {
-            return Ok(());
-        }
-        sends.into_iter().rev().for_each(|send| self.waiting.push_front(send));
-        self.route.repair(&self.connections).await
+        Ok(())
     }
 
     /// Goes on after the channel was closed over one oversize message. Any other failure ends the producer.
     async fn recover(&mut self, error: lapin::Error) -> Result<()> {
         let limit = refusal(&error, PRECONDITIONFAILED).and_then(size_limit_in);
-        let Some(limit) = limit.filter(|limit| *limit < self.size_limit) else {
-            // The runtime provisions a dead-letter exchange only with its consumer, which may be running still.
-            if matches!(self.route, Route::DeadLetter(_)) && self.channel.link.loss().is_none() {
-                self.route.repair(&self.connections).await?;
-            }
-            return Err(self.channel.failure(error));
-        };
-        self.size_limit = limit;
+        self.size_limit = limit.filter(|limit| *limit < self.size_limit).ok_or_else(|| self.channel.failure(error))?;
         while let Some(flight) = self.in_flight.pop_back() {
-            self.waiting.push_front(flight.send);
+            self.waiting.push_front((flight.outgoing, flight.receipt));
         }
         self.channel = Arc::new(self.connections.publishing_channel().await?);
         Ok(())

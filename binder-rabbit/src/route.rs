@@ -1,16 +1,13 @@
 //! Where a producer's messages go, and what it adds to them.
 
-use std::sync::Arc;
-
 use binder_core::spi::Outgoing;
 use binder_core::spi::wire::{java_string_hash, spring_partition_hash};
 use binder_core::{Error, ErrorKind, HeaderValue, Headers, Message, Result};
 use lapin::BasicProperties;
 use lapin::types::ShortString;
 
-use crate::connection::Connections;
 use crate::errors::invalid_message;
-use crate::topology::{Declarer, Inlet, Outlet};
+use crate::topology::{Inlet, Outlet};
 use crate::wire::{self, COPY_TO, table};
 
 const ORIGINAL_EXCHANGE: &str = "x-original-exchange";
@@ -79,24 +76,6 @@ impl Route {
                 }
                 encode_what_fits(message, headers, frame_max.saturating_sub(reserve))
             }
-        }
-    }
-
-    /// Whether there are queues that should have held every message, and that can be declared again.
-    pub(crate) fn can_repair(&self) -> bool {
-        match self {
-            Self::Output(outlet) => outlet.required.iter().any(|required| required.inlet.queue.declare),
-            Self::DeadLetter(inlet) => inlet.dlq.declare,
-            Self::Replay(inlet) => inlet.queue.declare,
-        }
-    }
-
-    pub(crate) async fn repair(&self, connections: &Arc<Connections>) -> Result<()> {
-        let mut declarer = Declarer::open(connections).await?;
-        match self {
-            Self::Output(outlet) => declarer.outlet(outlet).await,
-            Self::DeadLetter(inlet) => declarer.dead_letter_queue(inlet).await,
-            Self::Replay(inlet) => declarer.inlet(inlet).await,
         }
     }
 

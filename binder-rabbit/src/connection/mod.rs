@@ -96,16 +96,20 @@ impl Connections {
     }
 
     async fn channel(self: &Arc<Self>, pool: &Pool) -> Result<Channel> {
-        let _one_at_a_time = pool.growing.lock().await;
-        pool.links.lock().retain(|link| link.connection.status().connected());
-        let mut links = pool.links.lock().clone().into_iter();
+        let mut full: Vec<Arc<Link>> = Vec::new();
         loop {
-            let link = match links.next() {
-                Some(link) => link,
-                None => self.grow(pool).await?,
+            let link = {
+                let _one_dials_at_a_time = pool.growing.lock().await;
+                match pool.other_than(&full) {
+                    Some(link) => link,
+                    None => self.grow(pool).await?,
+                }
             };
-            if let Some(channel) = link.channel().await? {
-                return Ok(Channel { channel, link, _connections: self.clone() });
+            match link.channel().await? {
+                Some(channel) => return Ok(Channel { channel, link, _connections: self.clone() }),
+                // Nobody has a channel on it, so it is full of the numbers that lapin skips.
+                None if Arc::strong_count(&link) == 2 => pool.links.lock().retain(|other| !Arc::ptr_eq(other, &link)),
+                None => full.push(link),
             }
         }
     }
@@ -121,6 +125,14 @@ impl Connections {
         self.address.store(address, Ordering::Relaxed);
         pool.links.lock().push(link.clone());
         Ok(link)
+    }
+}
+
+impl Pool {
+    fn other_than(&self, tried: &[Arc<Link>]) -> Option<Arc<Link>> {
+        let mut links = self.links.lock();
+        links.retain(|link| link.connection.status().connected());
+        links.iter().find(|link| !tried.iter().any(|other| Arc::ptr_eq(other, link))).cloned()
     }
 }
 

@@ -64,7 +64,7 @@ impl<'a> Declarer<'a> {
         Ok(())
     }
 
-    pub(crate) async fn dead_letter_queue(&mut self, inlet: &Inlet) -> Result<()> {
+    async fn dead_letter_queue(&mut self, inlet: &Inlet) -> Result<()> {
         let (dlq, dlx) = (&inlet.dlq, &inlet.dlq.exchange);
         if !inlet.has_dlq {
             return Ok(());

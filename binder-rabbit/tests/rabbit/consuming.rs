@@ -1,0 +1,118 @@
+//! Priorities, windows and acknowledgements, as the broker sees them.
+
+use binder_core::Message;
+use serde_json::{Value, json};
+use testkit::{eventually, eventually_some};
+
+use crate::support::{Scene, Worker, numbered};
+
+async fn consumers(scene: &Scene, count: usize) -> Vec<Value> {
+    eventually_some("the consumers are listed", async || {
+        let listed = scene.listing("queues/%2F/NAME.g").await["consumer_details"].as_array()?.clone();
+        (listed.len() == count).then_some(listed)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_backlog_comes_out_by_priority_and_the_broker_lists_both_settings() {
+    let (scene, keys) = (Scene::new().await, "consumer-priority: 7, queue-max-priority: 10");
+    let backlog = [3, 0, 10, 5, 9, 1].map(|priority| Message::new(priority.to_string()).with_priority(priority));
+    scene.send(scene.pair(keys, "required-groups: g"), backlog).await;
+    let mut worker = Worker::free(scene.pair(keys, "")).await;
+    assert_eq!(worker.texts(6).await, ["10", "9", "5", "3", "1", "0"]);
+
+    assert_eq!(consumers(&scene, 1).await[0]["arguments"], json!({ "x-priority": 7 }));
+    assert_eq!(scene.listing("queues/%2F/NAME.g").await["arguments"]["x-max-priority"], 10);
+    assert_eq!(scene.listing("queues/%2F/NAME.g.dlq").await["arguments"]["x-max-priority"], Value::Null);
+}
+
+#[tokio::test]
+async fn spread_is_a_ladder_of_consumers_that_hold_one_job_each() {
+    let scene = Scene::new().await;
+    let _worker = Worker::free(scene.pair("concurrency: 3, distribution: spread, consumer-priority: 1", "")).await;
+    let rung = |it: &Value| (it["arguments"]["x-priority"].as_i64().unwrap(), it["prefetch_count"].as_i64().unwrap());
+    let mut ladder: Vec<_> = consumers(&scene, 3).await.iter().map(rung).collect();
+    ladder.sort_unstable();
+    assert_eq!(ladder, [(-1, 1), (0, 1), (1, 1)]);
+}
+
+#[tokio::test]
+async fn consumers_come_and_go_with_the_workers() {
+    for queue_type in ["classic", "quorum"] {
+        let scene = Scene::new().await;
+        let keys = format!("max-concurrency: 3, rabbit: {{ queue-type: {queue_type} }}");
+        scene.send(scene.pair(&keys, "required-groups: g"), numbered(5)).await;
+        let mut worker = Worker::held(scene.pair(&keys, "")).await;
+        assert_eq!(worker.texts(3).await, ["0", "1", "2"]);
+        scene.until_depth("NAME.g", 2).await;
+        assert_eq!(scene.state_of("NAME.g").await.consumer_count(), 3);
+
+        worker.let_through(5);
+        assert_eq!(worker.texts(2).await, ["3", "4"]);
+        eventually("one consumer is left", async || scene.state_of("NAME.g").await.consumer_count() == 1).await;
+        assert!(worker.is_idle(), "a job ran twice");
+    }
+}
+
+#[tokio::test]
+async fn several_consumers_of_one_binding_keep_the_brokers_order() {
+    let (scene, keys) = (Scene::new().await, "concurrency: 8, max-concurrency: 9");
+    scene.pair(keys, "").provision().await.unwrap();
+    for number in 0..500 {
+        let key = scene.table(json!({ "multibinder-key": "one" }));
+        scene
+            .publish("NAME.g", number.to_string().as_bytes(), lapin::BasicProperties::default().with_headers(key))
+            .await;
+    }
+    let mut worker = Worker::free(scene.pair(keys, "")).await;
+    assert!(scene.state_of("NAME.g").await.consumer_count() >= 8);
+    assert_eq!(worker.texts(500).await, (0..500).map(|number| number.to_string()).collect::<Vec<_>>());
+}
+
+#[tokio::test]
+async fn a_single_active_consumer_hands_over_only_when_its_jobs_are_done() {
+    for queue_type in ["classic", "quorum"] {
+        let scene = Scene::new().await;
+        let keys = format!("key-order: group, prefetch: 3, rabbit: {{ queue-type: {queue_type} }}");
+        let mut first = Worker::held(scene.pair(&keys, "")).await;
+        let mut second = Worker::free(scene.pair(&keys, "")).await;
+        scene.send(scene.pair(&keys, ""), numbered(6).map(|message| message.with_key("one"))).await;
+        assert_eq!(first.texts(1).await, ["0"]);
+
+        let finish_while_draining = async {
+            // Each round trip gives the broker a chance to serve the second server too early.
+            for _ in 0..50 {
+                assert_eq!(scene.state_of("NAME.g").await.consumer_count(), 2);
+            }
+            assert!(second.is_idle());
+            first.let_through(1);
+        };
+        let (stopped, ()) = tokio::join!(first.service.stop("in"), finish_while_draining);
+        stopped.unwrap();
+        assert_eq!(second.texts(5).await, ["1", "2", "3", "4", "5"]);
+    }
+}
+
+#[tokio::test]
+async fn a_single_active_consumer_can_grow_its_workers() {
+    let (scene, keys) = (Scene::new().await, "key-order: group, max-concurrency: 3");
+    scene.send(scene.pair(keys, "required-groups: g"), numbered(4)).await;
+    let mut worker = Worker::held(scene.pair(keys, "")).await;
+    assert_eq!(worker.texts(3).await, ["0", "1", "2"]);
+    assert_eq!(scene.state_of("NAME.g").await.consumer_count(), 1);
+}
+
+#[tokio::test]
+async fn a_busy_binding_that_closes_leaves_nothing_acknowledged_behind() {
+    for queue_type in ["classic", "quorum"] {
+        let scene = Scene::new().await;
+        let keys = format!("concurrency: 50, prefetch: 1000, rabbit: {{ queue-type: {queue_type} }}");
+        scene.send(scene.pair(&keys, "required-groups: g"), numbered(2000)).await;
+        let mut worker = Worker::free(scene.pair(&keys, "")).await;
+        worker.texts(2000).await;
+        worker.service.shutdown().await.unwrap();
+        scene.publish("NAME.g", b"last", Default::default()).await;
+        assert_eq!(scene.take("NAME.g").await.data, b"last", "on a {queue_type} queue");
+    }
+}

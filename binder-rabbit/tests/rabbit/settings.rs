@@ -1,0 +1,87 @@
+//! What `check` says, with no broker.
+
+use crate::support::{app, assert_mentions};
+
+fn check(binder: &str, binding: &str) -> binder_core::Result<String> {
+    let yaml =
+        format!("default-binder: rabbit\nbinders:\n  rabbit: {{ {binder} }}\nbindings:\n  jobs: {{ {binding} }}");
+    app(&yaml).check().map(|report| report.to_string())
+}
+
+fn consumer(keys: &str) -> binder_core::Result<String> {
+    check("", &format!("group: g, consumer: {{ {keys} }}"))
+}
+
+#[test]
+fn what_the_broker_would_refuse_is_an_error_that_names_line_and_key() {
+    let long = format!("rabbit: {{ queue: {} }}", "q".repeat(256));
+    for (keys, key) in [
+        ("queue-max-priority: 5, rabbit: { queue-type: quorum }", "consumer.queue-max-priority"),
+        ("rabbit: { queue-type: quorum, overflow: reject-publish-dlx }", "rabbit.overflow"),
+        ("rabbit: { queue-type: quorum, durable: false }", "rabbit.durable"),
+        ("rabbit: { delivery-limit: 5 }", "rabbit.delivery-limit"),
+        ("rabbit: { queue-type: quorum, delivery-limit: 0 }", "rabbit.delivery-limit"),
+        ("rabbit: { exchange-type: topik }", "rabbit.exchange-type"),
+        ("rabbit: { max-length: 5, arguments: { x-max-length: 6 } }", "rabbit.arguments"),
+        ("rabbit: { arguments: { x-queue-type: quorum } }", "rabbit.arguments"),
+        ("rabbit: { ttl: 500 }", "rabbit.ttl"),
+        ("rabbit: { dlq: { name: failed } }", "rabbit.dlq.name"),
+        ("distribution: spread, rabbit: { single-active-consumer: true }", "rabbit.single-active-consumer"),
+        ("instance-index: 0, instance-count: 2, rabbit: { exchange-type: fanout }", "rabbit.exchange-type"),
+        (&long, "rabbit.queue"),
+    ] {
+        assert_mentions(consumer(keys).unwrap_err(), &[key, ":5"]);
+    }
+}
+
+#[test]
+fn a_bad_address_is_refused_without_showing_its_password() {
+    for binder in [
+        "url: 'user:hunter2@localhost:5672'",
+        "url: 'http://user:hunter2@localhost'",
+        "url: 'amqp://user:12/hunter2@localhost'",
+        "url: 'amqp://user:hunter2@localhost:port'",
+        "url: 'amqp://user:hunter2@localhost', tls: { ca: ca.pem }",
+    ] {
+        let error = check(binder, "group: g").unwrap_err().to_string();
+        assert_mentions(&error, &["binders.rabbit.url"]);
+        assert!(!error.contains("hunter2"), "{error}");
+    }
+    assert_mentions(check("heartbeat: 500ms", "group: g").unwrap_err(), &["heartbeat", "whole seconds"]);
+    assert_mentions(check("auth: external", "group: g").unwrap_err(), &["auth", "tls.cert"]);
+}
+
+#[test]
+fn a_setting_that_will_not_do_what_it_says_is_warned_about() {
+    let plain = consumer("concurrency: 2").unwrap();
+    for (keys, warning) in [
+        ("timeout: 30m", "consumer timeout (1800s)"),
+        ("timeout: off", "consumer timeout"),
+        ("max-attempts: unlimited", "consumer timeout"),
+        ("rabbit: { consumer-timeout: 5m }", "consumer timeout (300s)"),
+        ("rabbit: { max-length: 5 }", "drops its oldest"),
+        ("rabbit: { queue-type: quorum, delivery-limit: broker }", "drops a message"),
+        ("rabbit: { declare: false, ttl: 1s }", "`rabbit.ttl` can have no effect"),
+        ("queue-max-priority: 5, rabbit: { declare: false }", "does not declare its queue"),
+        ("key-order: group, consumer-priority: 5", "regardless of priority"),
+        ("key-order: group, rabbit: { single-active-consumer: false }", "does not hold"),
+    ] {
+        assert_mentions(consumer(keys).unwrap(), &[warning]);
+        assert!(!plain.contains(warning), "{plain}");
+    }
+    let raised = consumer("timeout: 1h, rabbit: { consumer-timeout: 4h }").unwrap();
+    assert!(!raised.contains("consumer timeout"), "{raised}");
+    assert_mentions(
+        check("url: 'amqps://host?cacertfile=ca.pem'", "group: g").unwrap(),
+        &["parameters with no effect"],
+    );
+    let unpartitioned = check("", "partition-count: 4, producer: { rabbit: { routing-key: fixed } }").unwrap();
+    assert_mentions(unpartitioned, &["`partition-count` has no effect"]);
+}
+
+#[test]
+fn the_report_shows_native_names_and_the_ladder() {
+    let report = consumer("concurrency: 4, distribution: spread, consumer-priority: 1, queue-max-priority: 9").unwrap();
+    assert_mentions(report, &["jobs.g.dlq", "x-priority = 1 down to -2", "x-max-priority = 9"]);
+    assert_mentions(check("", "consumer: { concurrency: 1 }").unwrap(), &["jobs.anonymous.RANDOM"]);
+}

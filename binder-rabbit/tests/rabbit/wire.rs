@@ -1,0 +1,158 @@
+//! Messages as another client sends and receives them.
+
+use std::io::Write;
+
+use binder_core::{ErrorKind, HeaderValue, Message};
+use flate2::Compression;
+use flate2::write::{GzEncoder, ZlibEncoder};
+use lapin::BasicProperties;
+use lapin::types::{AMQPValue, DecimalValue, FieldTable};
+use serde_json::json;
+
+use crate::support::{Scene, Worker, assert_mentions, start, text};
+
+fn gzip(payload: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(payload).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn batch(payloads: &[&str]) -> Vec<u8> {
+    payloads.iter().flat_map(|payload| [&(payload.len() as u32).to_be_bytes(), payload.as_bytes()].concat()).collect()
+}
+
+fn batched(scene: &Scene) -> BasicProperties {
+    BasicProperties::default()
+        .with_headers(scene.table(json!({ "springBatchFormat": "lengthHeader4", "tenant": "acme" })))
+}
+
+#[tokio::test]
+async fn another_client_sees_native_properties_and_types() {
+    let scene = Scene::new().await;
+    let message = Message::new("body").with_key("k").with_content_type("text/csv").with_priority(3);
+    let message = message.with_header("small", 7).with_header("large", 1i64 << 40).with_header("raw", vec![0xff]);
+    scene.send(scene.pair("", "required-groups: g"), [message.with_header("amqp_correlationId", "c-1")]).await;
+
+    let properties = scene.take("NAME.g").await.properties;
+    let mut expected = scene.table(json!({ "multibinder-key": "k", "small": 7 }));
+    expected.insert("large".into(), AMQPValue::LongLongInt(1 << 40));
+    expected.insert("raw".into(), AMQPValue::ByteArray(vec![0xff].into()));
+    assert_eq!(properties.headers(), &Some(expected));
+    assert_eq!(
+        (properties.content_type(), properties.correlation_id()),
+        (&Some("text/csv".into()), &Some("c-1".into()))
+    );
+    assert_eq!((*properties.priority(), *properties.delivery_mode()), (Some(3), Some(2)));
+    assert!(properties.message_id().is_some() && properties.timestamp().is_some());
+}
+
+#[tokio::test]
+async fn every_type_of_field_from_another_client_is_read() {
+    let scene = Scene::new().await;
+    let mut worker = Worker::free(scene.pair("", "")).await;
+    let fields = [
+        ("octet", AMQPValue::ShortShortInt(-1), HeaderValue::Int(-1)),
+        ("short", AMQPValue::ShortInt(300), HeaderValue::Int(300)),
+        ("float", AMQPValue::Float(0.5), HeaderValue::Float(0.5)),
+        ("decimal", AMQPValue::DecimalValue(DecimalValue { scale: 2, value: 125 }), HeaderValue::Float(1.25)),
+        ("time", AMQPValue::Timestamp(1_700_000_000), HeaderValue::Int(1_700_000_000)),
+        ("not-utf8", AMQPValue::LongString(vec![0xff, 0].into()), vec![0xff, 0].into()),
+        ("void", AMQPValue::Void, json!(null).into()),
+        ("table", AMQPValue::FieldTable(scene.table(json!({ "a": true }))), json!({ "a": true }).into()),
+    ];
+    let mut table = FieldTable::default();
+    for (name, value, _) in &fields {
+        table.insert((*name).into(), value.clone());
+    }
+    scene.publish("NAME.g", b"", BasicProperties::default().with_headers(table).with_reply_to("back".into())).await;
+    let expected = fields.into_iter().map(|(name, _, value)| (name, value)).chain([("amqp_replyTo", "back".into())]);
+    assert_eq!(worker.next().await.headers(), &expected.collect());
+}
+
+#[tokio::test]
+async fn what_amqp_cannot_carry_fails_alone() {
+    let scene = Scene::new().await;
+    let app = scene.pair("", "required-groups: g");
+    let (sender, _service) = (app.sender("out").unwrap(), start(app).await);
+    let deep = (0..100).fold(json!(1), |inner, _| json!([inner]));
+    let unfit = [
+        Message::new("").with_header("n".repeat(300), 1),
+        Message::new("").with_header("nul\0", 1),
+        Message::new("").with_header("table", json!({ "n".repeat(300): 1 })),
+        Message::new("").with_header("deep", deep),
+        Message::new("").with_header("wide", "w".repeat(200_000)),
+        Message::new("").with_header("CC", "not a list"),
+        Message::new("").with_key(vec![0xff; 200_000]),
+        Message::new("").with_content_type("t".repeat(300)),
+    ];
+    let count = unfit.len() as u32;
+    let results = sender.send_all(unfit.into_iter().flat_map(|message| [message, Message::new("fine")])).await;
+    for (number, pair) in results.chunks(2).enumerate() {
+        assert_eq!(pair[0].as_ref().unwrap_err().kind(), ErrorKind::InvalidMessage, "case {number}");
+        pair[1].as_ref().unwrap();
+    }
+    assert_eq!(scene.depth("NAME.g").await, count);
+}
+
+#[tokio::test]
+async fn headers_at_the_edge_of_what_amqp_carries_arrive() {
+    let scene = Scene::new().await;
+    let mut worker = Worker::free(scene.pair("rabbit: { queue-type: quorum }", "")).await;
+    let message = Message::new("").with_header("n".repeat(255), "w".repeat(100_000)).with_header("", f64::INFINITY);
+    let message = message.with_header("amqp_type", "t".repeat(300)).with_header("amqp_appId", 7);
+    let not_a_number = Message::new("").with_header("ratio", f64::NAN);
+    scene.send(scene.app("out: { destination: NAME }"), [message.clone(), not_a_number]).await;
+    assert_eq!(worker.next().await.headers(), message.headers());
+    assert!(matches!(worker.next().await.headers().get("ratio"), Some(HeaderValue::Float(ratio)) if ratio.is_nan()));
+}
+
+#[tokio::test]
+async fn springs_batches_and_compression_are_unpacked() {
+    let scene = Scene::new().await;
+    let mut worker = Worker::free(scene.pair("", "")).await;
+    let mut deflated = ZlibEncoder::new(Vec::new(), Compression::fast());
+    deflated.write_all(b"deflated").unwrap();
+    let encoded = |encoding: &str| BasicProperties::default().with_content_encoding(encoding.into());
+    scene.publish("NAME.g", &gzip(&batch(&["a", "", "c"])), batched(&scene).with_content_encoding("gzip".into())).await;
+    scene.publish("NAME.g", &gzip(b"zipped"), encoded("gzip, UTF-8")).await;
+    scene.publish("NAME.g", &deflated.finish().unwrap(), encoded("deflate")).await;
+
+    for payload in ["a", "", "c"] {
+        assert_eq!(worker.next().await, Message::new(payload).with_header("tenant", "acme"));
+    }
+    assert_eq!(worker.next().await, Message::new("zipped").with_header("amqp_contentEncoding", "UTF-8"));
+    assert_eq!(worker.next().await, Message::new("deflated"));
+}
+
+#[tokio::test]
+async fn a_batch_is_acknowledged_only_as_a_whole() {
+    let scene = Scene::new().await;
+    let mut worker = Worker::held(scene.pair("drain-timeout: 1ms", "")).await;
+    scene.publish("NAME.g", &batch(&["a", "b"]), batched(&scene)).await;
+    worker.let_through(1);
+    assert_eq!(worker.texts(2).await, ["a", "b"]);
+    worker.service.shutdown().await.unwrap();
+    assert_eq!(scene.take("NAME.g").await.data, batch(&["a", "b"]));
+}
+
+#[tokio::test]
+async fn what_cannot_be_unpacked_is_dead_lettered_as_it_came() {
+    let scene = Scene::new().await.with_binder("max-expanded-size: 1000000");
+    let mut worker = Worker::free(scene.pair("", "")).await;
+    let zipped = BasicProperties::default().with_content_encoding("gzip".into());
+    for (payload, properties, reason) in [
+        (gzip(&vec![0; 1_000_001]), zipped.clone(), "max-expanded-size"),
+        (b"plain".to_vec(), zipped.clone(), "not valid gzip"),
+        (vec![0xff, 0xff, 0xff, 0xff, 1], batched(&scene), "ends in the middle"),
+        (Vec::new(), batched(&scene), "ends in the middle"),
+        (vec![0; 4 * 70_000], batched(&scene), "more than 65536"),
+    ] {
+        scene.publish("NAME.g", &payload, properties.clone()).await;
+        let dead = scene.take("NAME.g.dlq").await;
+        assert_eq!((&dead.data, dead.properties.content_encoding()), (&payload, properties.content_encoding()));
+        let error = &dead.properties.headers().as_ref().unwrap().inner()["x-exception-message"];
+        assert_mentions(text(error.as_long_string().unwrap().as_bytes()), &[reason]);
+    }
+    scene.publish("NAME.g", &gzip(&vec![0; 1_000_000]), zipped).await;
+    assert_eq!(worker.next().await.payload().len(), 1_000_000);
+}
