@@ -64,8 +64,8 @@ impl Binder for RabbitBinder {
         self.publisher(Route::Replay(Inlet::of(spec)?)).await
     }
 
-    async fn dead_letters(&self, spec: &ConsumerSpec, _: Purpose) -> Result<Box<dyn DeadLetters>> {
-        Ok(Box::new(DeadLetterReader::open(&self.connections, Inlet::of(spec)?.dlq.name).await?))
+    async fn dead_letters(&self, spec: &ConsumerSpec, purpose: Purpose) -> Result<Box<dyn DeadLetters>> {
+        Ok(Box::new(DeadLetterReader::open(&self.connections, Inlet::of(spec)?.dlq.name, purpose).await?))
     }
 
     async fn close(&self) {

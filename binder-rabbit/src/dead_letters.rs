@@ -1,11 +1,15 @@
-//! Reads a dead-letter queue. What is read stays unacknowledged, and so goes back in order when the channel closes.
+//! Reads a dead-letter queue, and leaves it as it was.
+//!
+//! A classic queue puts unacknowledged messages back in their places when the channel closes. A quorum queue shuffles
+//! them, counts a delivery for each, and drops them at a limit that a client cannot see. So there each dead letter that
+//! stays is renewed instead: a confirmed copy goes to the back, and after one full turn the order is as before.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use binder_core::spi::{DeadLetters, Delivery, Settlement, async_trait};
+use binder_core::spi::{DeadLetters, Delivery, Purpose, Settlement, async_trait};
 use binder_core::{Error, ErrorKind, HeaderValue, Headers, Result};
-use lapin::message::BasicGetMessage;
-use lapin::options::{BasicAckOptions, BasicPublishOptions};
+use lapin::options::{BasicPublishOptions, BasicRejectOptions};
 use lapin::protocol::AMQPSoftError::NOTFOUND;
 use lapin::types::ShortString;
 use lapin::{BasicProperties, Confirmation};
@@ -15,20 +19,31 @@ use crate::errors::refusal;
 use crate::route::ORIGINAL_ROUTING_KEY;
 use crate::wire::{self, COPY_TO, DELIVERY_COUNT};
 
-/// How many copies are in flight while a queue is renewed, and so the most that an interruption duplicates.
-const RENEWED_AT_ONCE: u64 = 64;
+type Raw = lapin::message::Delivery;
 
 pub(crate) struct DeadLetterReader {
     channel: Channel,
     queue: ShortString,
-    /// Taken on opening, because it comes with the queue's exact length.
-    first: Option<BasicGetMessage>,
+    purpose: Purpose,
+    /// Taken on opening, because it tells the queue's length and type.
+    first: Option<Raw>,
     total: u64,
     left: u64,
+    /// For a quorum queue: the channel that copies go out on.
+    renewing: Option<Channel>,
+    has_renewed: bool,
+    /// For a quorum queue: copies of what a replay has read and not settled.
+    unsettled: BTreeMap<u64, Letter>,
+}
+
+struct Letter {
+    tag: u64,
+    properties: BasicProperties,
+    payload: Vec<u8>,
 }
 
 impl DeadLetterReader {
-    pub(crate) async fn open(connections: &Arc<Connections>, queue: ShortString) -> Result<Self> {
+    pub(crate) async fn open(connections: &Arc<Connections>, queue: ShortString, purpose: Purpose) -> Result<Self> {
         let channel = connections.consuming_channel().await?;
         let first = match channel.basic_get(queue.clone(), Default::default()).await {
             Ok(first) => first,
@@ -36,61 +51,70 @@ impl DeadLetterReader {
             Err(error) => return Err(channel.failure(error)),
         };
         let total = first.as_ref().map_or(0, |first| u64::from(first.message_count) + 1);
-        let mut reader = Self { channel, queue, first, total, left: total };
-        if reader.first.as_ref().is_some_and(|first| wire::earlier_deliveries(first) > 0) {
-            reader.renew(&connections.publishing_channel().await?).await?;
+        let first = first.map(|first| first.delivery);
+        let was_interrupted = first.as_ref().is_some_and(|first| wire::earlier_deliveries(first) > 0);
+        let unsettled = BTreeMap::new();
+        let mut reader =
+            Self { channel, queue, purpose, first, total, left: total, renewing: None, has_renewed: false, unsettled };
+        if was_interrupted || reader.probe_for_quorum().await? {
+            reader.renewing = Some(connections.publishing_channel().await?);
+        }
+        // A replay holds many at once, and each interruption would bring the same ones closer to the limit.
+        if was_interrupted && purpose == Purpose::Replay {
+            reader.renew_the_rest().await?;
+            (reader.left, reader.has_renewed) = (total, false);
         }
         Ok(reader)
     }
 
-    async fn get(&mut self) -> Result<Option<lapin::message::Delivery>> {
-        let message = match self.first.take() {
-            Some(first) => Some(first),
-            None if self.left == 0 => None,
-            None => {
-                let got = self.channel.basic_get(self.queue.clone(), Default::default()).await;
-                got.map_err(|error| self.channel.failure(error))?
-            }
-        };
-        self.left = if message.is_some() { self.left.saturating_sub(1) } else { 0 };
-        Ok(message.map(|message| message.delivery))
+    /// AMQP cannot ask for a queue's type, but only a classic one gives a returned message straight back uncounted.
+    async fn probe_for_quorum(&mut self) -> Result<bool> {
+        let Some(first) = self.first.take() else { return Ok(false) };
+        let returned = self.channel.basic_reject(first.delivery_tag, BasicRejectOptions { requeue: true }).await;
+        returned.map_err(|error| self.channel.failure(error))?;
+        self.first = self.fetch().await?;
+        Ok(self.first.as_ref().is_some_and(|again| !again.redelivered || wire::earlier_deliveries(again) > 0))
     }
 
-    /// Replaces each dead letter with a copy, in order.
-    ///
-    /// A quorum queue counts each reading as a delivery, and drops a message at a limit that a client cannot see. What
-    /// was read before is at its head, and a copy starts from zero, so no count ever passes one.
-    async fn renew(&mut self, publishing: &Channel) -> Result<()> {
+    async fn fetch(&self) -> Result<Option<Raw>> {
+        let got = self.channel.basic_get(self.queue.clone(), Default::default()).await;
+        Ok(got.map_err(|error| self.channel.failure(error))?.map(|got| got.delivery))
+    }
+
+    async fn read(&mut self) -> Result<Option<Raw>> {
+        let raw = match self.first.take() {
+            None if self.left > 0 => self.fetch().await?,
+            first => first,
+        };
+        self.left = if raw.is_some() { self.left.saturating_sub(1) } else { 0 };
+        Ok(raw)
+    }
+
+    /// One at a time, so that an interruption duplicates at most one.
+    async fn renew(&mut self, letter: Letter) -> Result<()> {
+        let Some(channel) = &self.renewing else { return Ok(()) };
         let mandatory = BasicPublishOptions { mandatory: true, immediate: false };
-        while self.left > 0 {
-            let mut originals = Vec::new();
-            while (originals.len() as u64) < RENEWED_AT_ONCE
-                && let Some(original) = self.get().await?
-            {
-                originals.push(original);
-            }
-            let mut confirms = Vec::new();
-            for original in &originals {
-                let (queue, properties) = (self.queue.clone(), copy_of(&original.properties));
-                let published = publishing.basic_publish("".into(), queue, mandatory, &original.data, properties).await;
-                confirms.push(published.map_err(|error| publishing.failure(error))?);
-            }
-            for confirm in confirms {
-                if confirm.await.map_err(|error| publishing.failure(error))? != Confirmation::Ack(None) {
-                    let problem = format!("queue {:?} refused a copy of a dead letter", self.queue.as_str());
-                    return Err(Error::new(ErrorKind::Backpressure, problem));
-                }
-            }
-            if let Some(last) = originals.last() {
-                self.ack(last.delivery_tag, true).await?;
-            }
+        let copy = channel.basic_publish("".into(), self.queue.clone(), mandatory, &letter.payload, letter.properties);
+        if async { copy.await?.await }.await.map_err(|error| channel.failure(error))? != Confirmation::Ack(None) {
+            let problem = format!("queue {:?} refused the copy that keeps a dead letter", self.queue.as_str());
+            return Err(Error::new(ErrorKind::Backpressure, problem));
         }
-        self.left = self.total;
+        self.has_renewed = true;
+        self.ack(letter.tag).await
+    }
+
+    async fn renew_the_rest(&mut self) -> Result<()> {
+        while let Some((_, letter)) = self.unsettled.pop_first() {
+            self.renew(letter).await?;
+        }
+        while let Some(raw) = self.read().await? {
+            self.renew(Letter::of(&raw)).await?;
+        }
         Ok(())
     }
 
-    async fn ack(&self, tag: u64, multiple: bool) -> Result<()> {
-        self.channel.basic_ack(tag, BasicAckOptions { multiple }).await.map_err(|error| self.channel.failure(error))
+    async fn ack(&self, tag: u64) -> Result<()> {
+        self.channel.basic_ack(tag, Default::default()).await.map_err(|error| self.channel.failure(error))
     }
 }
 
@@ -101,24 +125,44 @@ impl DeadLetters for DeadLetterReader {
     }
 
     async fn next(&mut self) -> Result<Option<Delivery>> {
-        Ok(self.get().await?.map(|raw| {
-            let tag = raw.delivery_tag;
-            let mut delivery = wire::decode(raw, tag, None);
-            delivery.position.route = original_routing_key(delivery.message.headers()).map(Arc::from);
-            delivery
-        }))
+        let Some(raw) = self.read().await? else { return Ok(None) };
+        let tag = raw.delivery_tag;
+        match (&self.renewing, self.purpose) {
+            (None, _) => {}
+            (Some(_), Purpose::Replay) => drop(self.unsettled.insert(tag, Letter::of(&raw))),
+            (Some(_), _) => self.renew(Letter::of(&raw)).await?,
+        }
+        let mut delivery = wire::decode(raw, tag, None);
+        delivery.position.route = original_routing_key(delivery.message.headers()).map(Arc::from);
+        Ok(Some(delivery))
     }
 
     async fn settle(&mut self, settlements: &[(u64, Settlement)]) -> Result<()> {
-        for (tag, _) in settlements.iter().filter(|(_, settlement)| *settlement == Settlement::Ack) {
-            self.ack(*tag, false).await?;
+        for (tag, settlement) in settlements {
+            match (settlement, self.unsettled.remove(tag)) {
+                (Settlement::Ack, _) => self.ack(*tag).await?,
+                (_, Some(letter)) => self.renew(letter).await?,
+                (_, None) => {}
+            }
         }
         Ok(())
     }
 
-    async fn close(self: Box<Self>) -> Result<()> {
+    async fn close(mut self: Box<Self>) -> Result<()> {
         // The channel of a queue that does not exist is closed already.
-        if self.total == 0 { Ok(()) } else { self.channel.close().await }
+        if self.total == 0 {
+            return Ok(());
+        }
+        if self.has_renewed || !self.unsettled.is_empty() {
+            self.renew_the_rest().await?;
+        }
+        self.channel.close().await
+    }
+}
+
+impl Letter {
+    fn of(raw: &Raw) -> Self {
+        Self { tag: raw.delivery_tag, properties: copy_of(&raw.properties), payload: raw.data.clone() }
     }
 }
 

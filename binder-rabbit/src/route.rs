@@ -13,8 +13,8 @@ use crate::wire::{self, COPY_TO, table};
 const ORIGINAL_EXCHANGE: &str = "x-original-exchange";
 pub(crate) const ORIGINAL_ROUTING_KEY: &str = "x-original-routingKey";
 const RETRY_COUNT: &str = "retry-count";
-/// How the headers start that the broker and Spring put on a dead letter.
-const FAILURE_HEADERS: [&str; 5] = ["x-death", "x-first-death-", "x-last-death-", "x-original-", "x-exception-"];
+/// How the headers start that the broker puts on what it dead-letters.
+const DEATH_HEADERS: [&str; 3] = ["x-death", "x-first-death-", "x-last-death-"];
 
 const TRANSIENT: u8 = 1;
 const PERSISTENT: u8 = 2;
@@ -69,7 +69,7 @@ impl Route {
                 encode_what_fits(message, headers, frame_max.saturating_sub(reserve))
             }
             Self::Replay(_) => {
-                headers.retain(|name| !FAILURE_HEADERS.iter().any(|start| name.starts_with(start)));
+                headers.retain(|name| !DEATH_HEADERS.iter().any(|start| name.starts_with(start)));
                 match retry_count(&headers) {
                     count @ 2.. => headers.insert(RETRY_COUNT, count - 1),
                     _ => drop(headers.remove(RETRY_COUNT)),

@@ -22,7 +22,9 @@ pub(crate) fn from_header(value: &HeaderValue) -> Result<AMQPValue, String> {
         HeaderValue::Text(text) => AMQPValue::LongString(text.as_str().into()),
         HeaderValue::Bytes(bytes) => AMQPValue::ByteArray(bytes.as_ref().into()),
         HeaderValue::Int(number) => integer(*number),
-        HeaderValue::Float(number) => AMQPValue::Double(*number),
+        HeaderValue::Float(number) if number.is_finite() => AMQPValue::Double(*number),
+        // The broker cannot parse one, and ends the connection.
+        HeaderValue::Float(number) => return Err(format!("RabbitMQ takes only finite numbers, not {number}")),
         HeaderValue::Bool(flag) => AMQPValue::Boolean(*flag),
         HeaderValue::Json(value) => from_json(value, 1)?,
         other => AMQPValue::LongString(other.to_string().into()),

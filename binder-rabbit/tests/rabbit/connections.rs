@@ -2,7 +2,7 @@
 
 use binder_core::{App, Error, ErrorKind, Message};
 use serde_json::json;
-use testkit::{Broker, Proxy, env, eventually, fresh, tls_file, within};
+use testkit::{Broker, PrivateBroker, Proxy, env, eventually, fresh, tls_file, within};
 
 use crate::support::{Scene, Worker, app, assert_mentions, start};
 
@@ -85,16 +85,27 @@ async fn tls_trusts_the_private_authority_for_the_right_host_alone() {
 }
 
 #[tokio::test]
-async fn a_client_certificate_opens_the_door_and_can_name_the_user() {
+async fn a_listener_that_requires_a_client_certificate_takes_only_a_trusted_one() {
     let url = env("RABBIT_MTLS_URL");
     assert_carries_a_message(&format!("url: '{url}', {}, {}", login(), tls(&CLIENT))).await;
-    assert_carries_a_message(&format!("url: '{url}', auth: external, password: unused, {}", tls(&CLIENT))).await;
 
     let none = format!("url: '{url}', {}, {}", login(), tls(&[CA]));
     assert_mentions(refusal(&none, ErrorKind::Authentication).await, &["CertificateRequired"]);
     let stranger =
         format!("url: '{url}', {}, {}", login(), tls(&[CA, ("cert", "other-ca.pem"), ("key", "other-ca.key")]));
     refusal(&stranger, ErrorKind::Authentication).await;
+}
+
+#[tokio::test]
+async fn a_client_certificate_can_name_the_user() {
+    let broker = PrivateBroker::builder(Broker::Rabbit).config("ssl_options.verify = verify_peer").start().await;
+    let [ca, cert, key] = CLIENT.map(|(_, file)| broker.tls_file(file));
+    let tls = format!("tls: {{ ca: {ca:?}, cert: {cert:?}, key: {key:?} }}");
+    assert_carries_a_message(&format!(
+        "url: '{}', auth: external, password: unused, {tls}",
+        broker.env("RABBIT_MTLS_URL")
+    ))
+    .await;
 }
 
 #[tokio::test]

@@ -81,6 +81,8 @@ async fn what_amqp_cannot_carry_fails_alone() {
         Message::new("").with_header("table", json!({ "n".repeat(300): 1 })),
         Message::new("").with_header("deep", deep),
         Message::new("").with_header("wide", "w".repeat(200_000)),
+        Message::new("").with_header("ratio", f64::INFINITY),
+        Message::new("").with_header("ratio", f64::NAN),
         Message::new("").with_header("CC", "not a list"),
         Message::new("").with_key(vec![0xff; 200_000]),
         Message::new("").with_content_type("t".repeat(300)),
@@ -98,12 +100,10 @@ async fn what_amqp_cannot_carry_fails_alone() {
 async fn headers_at_the_edge_of_what_amqp_carries_arrive() {
     let scene = Scene::new().await;
     let mut worker = Worker::free(scene.pair("rabbit: { queue-type: quorum }", "")).await;
-    let message = Message::new("").with_header("n".repeat(255), "w".repeat(100_000)).with_header("", f64::INFINITY);
+    let message = Message::new("").with_header("n".repeat(255), "w".repeat(100_000)).with_header("", f64::MAX);
     let message = message.with_header("amqp_type", "t".repeat(300)).with_header("amqp_appId", 7);
-    let not_a_number = Message::new("").with_header("ratio", f64::NAN);
-    scene.send(scene.app("out: { destination: NAME }"), [message.clone(), not_a_number]).await;
+    scene.send(scene.app("out: { destination: NAME }"), [message.clone()]).await;
     assert_eq!(worker.next().await.headers(), message.headers());
-    assert!(matches!(worker.next().await.headers().get("ratio"), Some(HeaderValue::Float(ratio)) if ratio.is_nan()));
 }
 
 #[tokio::test]
