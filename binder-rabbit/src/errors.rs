@@ -3,6 +3,9 @@
 use binder_core::{Error, ErrorKind};
 use lapin::protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError};
 
+const CONSUMER_TIMEOUT_HINT: &str =
+    " (`rabbit.consumer-timeout` sets it on a new queue; give one that exists a `consumer-timeout` policy)";
+
 /// The broker's words, if it closed the channel for this reason.
 pub(crate) fn refusal(error: &lapin::Error, reason: AMQPSoftError) -> Option<&str> {
     match error.kind() {
@@ -32,7 +35,8 @@ pub(crate) fn translate(what: impl Into<String>, error: lapin::Error) -> Error {
         Hard(AMQPHardError::COMMANDINVALID | AMQPHardError::NOTIMPLEMENTED) => (ErrorKind::Topology, false),
         _ => (ErrorKind::Connection, true),
     };
-    Error::new(kind, format!("{what}: {words}")).with_retryable(retryable)
+    let way_out = if words.contains("delivery acknowledgement") { CONSUMER_TIMEOUT_HINT } else { "" };
+    Error::new(kind, format!("{what}: {words}{way_out}")).with_retryable(retryable)
 }
 
 /// rustls reports a refused certificate, ours or the broker's, as invalid data.

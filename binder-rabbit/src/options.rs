@@ -93,7 +93,8 @@ pub(crate) struct ConsumerOptions {
     pub(crate) ttl: Option<Interval>,
     /// `x-expires`: how long the queue may go unused before the broker deletes it.
     pub(crate) expires: Option<Interval>,
-    /// `x-consumer-timeout`: how long a delivery may stay unsettled. The broker's default is 30m.
+    /// `x-consumer-timeout`: how long a delivery may stay unsettled. The broker's default is 30m. Before
+    /// RabbitMQ 4.3 a queue that exists keeps the one that it has, and only a policy changes that.
     pub(crate) consumer_timeout: Option<Interval>,
     /// `x-single-active-consumer`. The default is true under `key-order: group` without `instance-index`.
     pub(crate) single_active_consumer: Option<bool>,

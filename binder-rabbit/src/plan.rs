@@ -12,9 +12,10 @@ use crate::topology::{DELIVERY_LIMIT_DEFAULT, Inlet, Lifetime, Outlet, PRIVATE_I
 const CONSUMER_TIMEOUT_DEFAULT: Duration = Duration::from_secs(30 * 60);
 
 /// The keys that do nothing but shape the declaration of the queue.
-const QUEUE_KEYS: [&str; 11] = [
+const QUEUE_KEYS: [&str; 12] = [
     "arguments",
     "binding-arguments",
+    "consumer-timeout",
     "dead-letter-arguments",
     "delivery-limit",
     "durable",

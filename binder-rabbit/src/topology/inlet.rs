@@ -121,7 +121,7 @@ impl Inlet {
         if let Some(priority) = priority {
             arguments.insert("x-priority".into(), crate::wire::table::integer(priority));
         }
-        // The queue's argument of this name has no effect on a queue that exists already. This one must be 64 bits wide.
+        // RabbitMQ reads it here from 4.3. Before that only the queue's argument counts.
         if let Some(timeout) = self.options.consumer_timeout {
             arguments.insert("x-consumer-timeout".into(), AMQPValue::LongLongInt(millis(timeout.0)));
         }

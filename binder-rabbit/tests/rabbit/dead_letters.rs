@@ -139,7 +139,7 @@ async fn reading_a_quorum_queue_with_a_delivery_limit_loses_nothing() {
 }
 
 #[tokio::test]
-async fn replays_that_fail_or_are_interrupted_wear_out_no_dead_letter() {
+async fn replays_that_are_interrupted_wear_out_no_dead_letter() {
     let scene = Scene::new().await;
     let app = scene.pair("rabbit: { max-length: 0, overflow: reject-publish, dlq: { declare: false } }", "");
     scene.declare_queue("NAME.g.dlq", json!({ "x-queue-type": "quorum", "x-delivery-limit": 2 })).await;
@@ -148,14 +148,13 @@ async fn replays_that_fail_or_are_interrupted_wear_out_no_dead_letter() {
     }
     let queue = app.dead_letters("in").unwrap();
     for _ in 0..5 {
-        let (opened, is_open) = tokio::sync::oneshot::channel();
-        let mut opened = Some(opened);
+        let opened = tokio::sync::Notify::new();
         let all_are_held = async {
-            is_open.await.unwrap();
+            opened.notified().await;
             scene.until_depth("NAME.g.dlq", 0).await;
         };
         tokio::select! {
-            outcome = queue.replay(None, |_, _| drop(opened.take().map(|it| it.send(())))) => panic!("{outcome:?}"),
+            outcome = queue.replay(None, |_, _| opened.notify_one()) => panic!("{outcome:?}"),
             () = all_are_held => {}
         }
         scene.until_depth("NAME.g.dlq", 3).await;

@@ -112,9 +112,9 @@ async fn the_brokers_limits_on_size_and_time_are_survived() {
     // The broker looks for late acknowledgements only once a minute.
     broker.rabbitmqctl(&["eval", "application:set_env(rabbit, channel_tick_interval, 200)."]).await;
     an_oversize_message_fails_alone(&broker).await;
-    a_binding_can_outlast_the_brokers_consumer_timeout(&broker).await;
+    a_queue_can_outlast_the_brokers_consumer_timeout(&broker).await;
     broker.rabbitmqctl(&["eval", "application:set_env(rabbit, consumer_timeout, 1800000)."]).await;
-    a_binding_can_shorten_the_consumer_timeout(&broker).await;
+    a_queue_can_shorten_the_consumer_timeout(&broker).await;
 }
 
 async fn an_oversize_message_fails_alone(broker: &PrivateBroker) {
@@ -133,27 +133,34 @@ async fn an_oversize_message_fails_alone(broker: &PrivateBroker) {
     assert_eq!(scene.depth("NAME.g").await, 80, "nothing is sent twice");
 }
 
-async fn a_binding_can_outlast_the_brokers_consumer_timeout(broker: &PrivateBroker) {
-    let (patient, plain, logs) = (scene_on(broker).await, scene_on(broker).await, Logs::capture());
-    // Declared without the argument, as by another client.
-    patient.declare_queue("NAME.g", json!({})).await;
-    let mut workers = Vec::new();
-    for (scene, keys) in [(&patient, "concurrency: 2, rabbit: { consumer-timeout: 1h }"), (&plain, "concurrency: 2")] {
-        let mut worker = Worker::held(scene.pair(keys, "")).await;
+async fn a_queue_can_outlast_the_brokers_consumer_timeout(broker: &PrivateBroker) {
+    async fn stuck(scene: &Scene, keys: &str) -> Worker {
+        let mut worker = Worker::held(scene.pair(&format!("concurrency: 2, {keys}"), "")).await;
         scene.publish("NAME.g", b"slow", Default::default()).await;
         assert_eq!(worker.texts(1).await, ["slow"]);
-        workers.push(worker);
+        worker
     }
-    assert_eq!(workers[1].texts(1).await, ["slow"], "the broker takes it back and delivers it again");
-    logs.wait_for(&["WARN", "timed out"]).await;
-    assert!(workers[0].is_idle(), "the older delivery was not taken back");
+    let (logs, hour) = (Logs::capture(), "rabbit: { consumer-timeout: 1h }");
+    let (new, with_policy, old) = (scene_on(broker).await, scene_on(broker).await, scene_on(broker).await);
+    with_policy.declare_queue("NAME.g", json!({})).await;
+    let pattern = with_policy.named("^NAME");
+    broker
+        .rabbitmqctl(&["set_policy", "--apply-to", "queues", "long-jobs", &pattern, r#"{"consumer-timeout": 3600000}"#])
+        .await;
+    old.declare_queue("NAME.g", json!({})).await;
 
-    workers[1].let_through(100);
-    plain.publish("NAME.g", b"next", Default::default()).await;
-    while workers[1].texts(1).await != ["next"] {}
+    let patient = [stuck(&new, hour).await, stuck(&with_policy, "").await];
+    let mut timed_out = stuck(&old, "").await;
+    assert_eq!(timed_out.texts(1).await, ["slow"], "the broker takes it back and delivers it again");
+    logs.wait_for(&["WARN", "timed out", "`consumer-timeout` policy"]).await;
+    assert!(patient.iter().all(|worker| worker.is_idle() && worker.service.health().is_ready()));
+
+    timed_out.let_through(100);
+    old.publish("NAME.g", b"next", Default::default()).await;
+    while timed_out.texts(1).await != ["next"] {}
 }
 
-async fn a_binding_can_shorten_the_consumer_timeout(broker: &PrivateBroker) {
+async fn a_queue_can_shorten_the_consumer_timeout(broker: &PrivateBroker) {
     for queue_type in ["classic", "quorum"] {
         let scene = scene_on(broker).await;
         let keys = format!("concurrency: 2, rabbit: {{ consumer-timeout: 1s, queue-type: {queue_type} }}");
