@@ -23,9 +23,13 @@ fn main() -> ExitCode {
         Ok(_) => suite.run(),
         Err(_) => {
             let classic = suite.run();
-            // A process of its own, because the suite reads its arguments. `queue-max-priority` is an error there.
+            // A process of its own, because the suite reads its arguments. A quorum queue takes no `queue-max-priority`,
+            // and a private queue cannot be one, which is warned about.
             let mut quorum = Command::new(env::current_exe().unwrap());
-            quorum.args(env::args_os().skip(1)).args(["--skip", "by_message_priority"]).env(QUEUE_TYPE, "quorum");
+            quorum
+                .args(env::args_os().skip(1))
+                .args(["--skip", "by_message_priority", "--skip", "give_no_warning"])
+                .env(QUEUE_TYPE, "quorum");
             if quorum.status().unwrap().success() { classic } else { ExitCode::FAILURE }
         }
     }
