@@ -17,6 +17,7 @@ start_pulsar() {
   [ -f token-secret ] || openssl rand -hex 32 | tr -d '\n' >token-secret
   # One file configures the broker and its bookie, whose bind address is `listeningInterface`.
   # Standalone ignores --bookkeeper-port unless `allowEphemeralPorts` is set.
+  # The bookie needs frames 10 KiB over the message limit, or the broker retries a large write for ever.
   # Plain clients have a listener of their own, so that the broker's own client never goes through their proxy.
   # Clients without a token get the anonymous role, while a wrong token is refused (by the admin API only
   # if the request has the header `X-Pulsar-Auth-Method-Name: token`).
@@ -41,6 +42,7 @@ tokenSecretKey=data:;base64,$(base64 --wrap 0 token-secret)
 anonymousUserRole=anonymous
 listeningInterface=lo
 allowLoopback=true
+nettyMaxFrameSizeBytes=5253120
 allowEphemeralPorts=true
 managedLedgerDefaultEnsembleSize=1
 managedLedgerDefaultWriteQuorum=1
