@@ -50,9 +50,7 @@ pub(super) async fn listing_consumes_nothing(case: &Case<'_>) -> Outcome {
         let mut list = queue.list().await?;
         ensure!(list.total().is_none_or(|total| total >= 10), "the total of 10 is given as {:?}", list.total());
         ensure!(list.next().await?.is_some(), "a listing found nothing");
-        if closes {
-            list.close().await?;
-        }
+        if closes { list.close().await?; } else { drop(list); }
         case.until_dead(&input, &bad).await?;
     }
     ensure_eq!(case.replay(&input, None).await?, 10, "messages replayed after listing");
