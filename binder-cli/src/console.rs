@@ -62,6 +62,10 @@ impl Progress {
         self.0.set_position(done);
     }
 
+    pub(crate) fn clear(&self) {
+        self.0.finish_and_clear();
+    }
+
     fn set_template(&self, template: &str) {
         self.0.set_style(ProgressStyle::with_template(template).expect("the templates are constants"));
     }

@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 
 use multibinder::{DeadLetter, DeadLetterList};
+use tokio::sync::Notify;
 
 use crate::arguments::{List, Replay};
 use crate::console::{Progress, print, print_aside};
@@ -54,10 +55,28 @@ fn excerpt(bytes: &[u8], most: usize) -> String {
 
 pub(crate) async fn replay(arguments: &Replay) -> Result<(), Failure> {
     let queue = arguments.connection.sources.app_for(&arguments.binding)?.dead_letters(&arguments.binding)?;
-    // `--connect-timeout` limits only this first contact. The replay takes as long as it takes.
-    arguments.connection.keep_trying(|| queue.list()).await?.close().await?;
-    let progress = Progress::new("replayed");
-    let replayed = queue.replay(arguments.limit, |done, total| progress.show(done, total)).await?;
-    drop(progress);
+    let (progress, connected) = (Progress::new("replayed"), Notify::new());
+    // `--connect-timeout` covers the time until the first report of progress. The rest takes as long as it takes.
+    let begin = async || {
+        let mut replay = Box::pin(queue.replay(arguments.limit, |done, total| {
+            connected.notify_one();
+            progress.show(done, total);
+        }));
+        tokio::select! {
+            biased;
+            () = connected.notified() => Ok(Begun::Running(replay)),
+            replayed = &mut replay => replayed.map(Begun::Finished),
+        }
+    };
+    let replayed = match arguments.connection.keep_trying(begin).await? {
+        Begun::Running(replay) => replay.await?,
+        Begun::Finished(replayed) => replayed,
+    };
+    progress.clear();
     print(format!("{replayed}\n"))
+}
+
+enum Begun<F> {
+    Running(F),
+    Finished(u64),
 }

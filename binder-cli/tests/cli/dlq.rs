@@ -1,0 +1,119 @@
+//! `dlq list` and `dlq replay`.
+
+use std::collections::BTreeSet;
+
+use multibinder::{App, HandlerError};
+use serde_json::json;
+use testkit::{Broker, eventually, within};
+use tokio::sync::mpsc;
+
+use crate::harness::{Site, on_each_broker, payloads, sorted};
+
+on_each_broker!(
+    list_shows_everything_and_takes_nothing,
+    replay_is_for_the_group_that_failed,
+    a_killed_replay_loses_nothing
+);
+
+/// Has `in` fail on this many messages.
+async fn fail(site: &Site, count: usize) {
+    let before = site.lines("failed").len();
+    let worker = site.work("", "echo >> failed; exit 65").await;
+    site.wait_for_lines("failed", before + count).await;
+    worker.stop().await;
+}
+
+async fn list_shows_everything_and_takes_nothing(broker: Broker) {
+    let site = Site::on(broker, "");
+    let record = json!({ "payload_base64": "G1szMW3/Cg==", "key": "k", "headers": { "tenant": 7 } });
+    site.feed("send out --json", record.to_string()).await.succeeded();
+    fail(&site, 1).await;
+
+    let listed = site.run("dlq list in").await.succeeded();
+    assert_eq!(listed.lines().len(), 1);
+    assert!(listed.text().contains("status: 65") && !listed.text().contains('\x1b'), "{}", listed.text());
+
+    let exported = site.run("dlq list in --json").await.succeeded();
+    let [letter] = &exported.records()[..] else { panic!("{}", exported.text()) };
+    assert_eq!((&letter["payload_base64"], &letter["key"]), (&record["payload_base64"], &record["key"]));
+    let headers = &letter["headers"];
+    assert_eq!((&headers["tenant"], &headers["multibinder-attempts"]), (&json!(7), &json!(1)));
+    assert_eq!(headers["multibinder-origin"], site.destination);
+
+    site.feed("send results-out --json", &exported.stdout).await.succeeded();
+    assert_eq!(site.run("receive results-in --count 1 --json").await.succeeded().records(), exported.records());
+}
+
+async fn replay_is_for_the_group_that_failed(broker: Broker) {
+    let site = Site::on(broker, "");
+    site.run("provision").await.succeeded();
+    site.send(0..5).await;
+    fail(&site, 5).await;
+
+    // What fails again comes back to the dead letters while the replay runs, and must not be replayed again by it.
+    let worker = site.work("", "echo >> failed; exit 65").await;
+    assert_eq!(site.run("dlq replay in").await.succeeded().text(), "5\n");
+    site.wait_for_lines("failed", 10).await;
+    worker.stop().await;
+    assert_eq!(payloads(&site.dead_letters().await), sorted(0..5));
+
+    assert_eq!(site.run("dlq replay in --limit 2").await.succeeded().text(), "2\n");
+    assert_eq!(site.dead_letters().await.len(), 3);
+    assert_eq!(site.run("dlq replay in").await.succeeded().text(), "3\n");
+    assert_eq!(site.run("dlq replay in").await.succeeded().text(), "0\n");
+    assert_eq!(site.remaining("other-in").await, sorted(0..5));
+    assert_eq!(sorted(site.remaining("in").await), sorted(0..5));
+}
+
+async fn a_killed_replay_loses_nothing(broker: Broker) {
+    // A replay can be over before the signal reaches it, which would prove nothing.
+    for _ in 0..5 {
+        if kill_and_repeat_a_replay(broker).await > 0 {
+            return;
+        }
+    }
+    panic!("no kill landed in mid-replay");
+}
+
+/// Returns how many dead letters were left for the second replay.
+async fn kill_and_repeat_a_replay(broker: Broker) -> u64 {
+    const LETTERS: usize = 1500;
+    let site = Site::on(broker, "concurrency: 100, rabbit: { queue-type: quorum, dlq: { queue-type: quorum } }");
+    let app = || App::from_file(site.path("bindings.yaml")).unwrap();
+    site.send(0..LETTERS).await;
+
+    // The handlers run in this process, since a process for each message would take minutes.
+    let (handled, mut payloads) = mpsc::unbounded_channel();
+    let handler = |outcome: fn() -> Result<(), HandlerError>| {
+        let handled = handled.clone();
+        move |payload: String| {
+            handled.send(payload).unwrap();
+            std::future::ready(outcome())
+        }
+    };
+    let failing = app().consume("in", handler(|| Err(HandlerError::permanent("not yet")))).start().await.unwrap();
+    for _ in 0..LETTERS {
+        within("a message to fail on", payloads.recv()).await;
+    }
+    failing.shutdown().await.unwrap();
+
+    let mended = app().consume("in", handler(|| Ok(()))).start().await.unwrap();
+    within("the consumer", mended.ready()).await.unwrap();
+    let replay = site.start("dlq replay in");
+    let mut seen = BTreeSet::from_iter(within("the first replayed message", payloads.recv()).await);
+    replay.kill().await;
+    if broker == Broker::Rabbit {
+        // What the dead process held is out of sight until the broker notices.
+        let path = format!("queues/%2F/{}.{}.dlq", site.destination, site.group);
+        eventually("its letters back", async || broker.admin().get(&path).await["messages_unacknowledged"] == 0).await;
+    }
+
+    let left = site.run("dlq replay in").await.succeeded().text().trim().parse().unwrap();
+    while seen.len() < LETTERS {
+        seen.extend(within("every dead letter to be replayed", payloads.recv()).await);
+    }
+    mended.shutdown().await.unwrap();
+    assert_eq!(sorted(seen), sorted(0..LETTERS));
+    assert_eq!(site.run("dlq list in").await.succeeded().text(), "");
+    left
+}

@@ -1,0 +1,11 @@
+//! The `multibinder` command, as real processes on real brokers.
+
+mod check;
+mod connect;
+mod dlq;
+mod harness;
+mod receive;
+mod send;
+mod spreading;
+mod survival;
+mod work;
