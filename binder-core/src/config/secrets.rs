@@ -9,7 +9,8 @@ pub(super) fn is_secret(key: &str, text: &str) -> bool {
     // The names of binders and bindings are the user's, and say nothing of the value.
     let names_to_skip = if key.starts_with("binders.") || key.starts_with("bindings.") { 2 } else { 0 };
     let setting = fold(key.splitn(names_to_skip + 1, '.').last().unwrap_or(key));
-    WORDS.iter().any(|word| setting.contains(word))
+    let is_a_place = ["file", "location", "url"].iter().any(|ending| setting.ends_with(ending));
+    (WORDS.iter().any(|word| setting.contains(word)) && !is_a_place)
         || ENDINGS.iter().any(|ending| setting.ends_with(ending))
         || text.contains("PRIVATE KEY")
         || (text.contains('@') && (key.starts_with("binders") || text.contains("://")))

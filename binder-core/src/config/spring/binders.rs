@@ -111,30 +111,17 @@ pub(super) fn candidates(spring: &Keys, native: &Node) -> Result<Vec<Node>> {
             declared.push(naming(&entry.name, entry));
         }
     }
-    let hinted = |key: fn(Broker) -> String| -> Vec<Node> {
-        let hint =
-            |broker: Broker| Some(naming(broker.kind(), spring.0.get(&key(broker)).filter(|tree| has_keys(tree))?));
-        Broker::ALL.into_iter().filter_map(hint).collect()
-    };
     let of_bindings = spring.0.get("cloud.stream.bindings").into_iter().flat_map(|bindings| bindings.children.values());
     let of_bindings: Vec<_> = of_bindings.filter_map(|binding| binding.child("binder")).collect();
-    let named_by_bindings = Broker::ALL.into_iter().filter_map(|broker| {
-        let key = of_bindings.iter().find(|key| key.text().and_then(Broker::named) == Some(broker))?;
-        Some(naming(broker.kind(), key))
+    let hinted = Broker::ALL.into_iter().filter_map(|broker| {
+        let trees = [spring.0.get(&format!("cloud.stream.{}", broker.kind())), spring.0.child(broker.connection())];
+        let named = of_bindings.iter().copied().find(|key| key.text().and_then(Broker::named) == Some(broker));
+        let hint = trees.into_iter().flatten().find(|tree| !tree.children.is_empty()).or(named)?;
+        Some(naming(broker.kind(), hint))
     });
     let native_entries = native.child("binders").into_iter().flat_map(|binders| binders.children.values());
-    let clues = [
-        declared,
-        hinted(|broker| format!("cloud.stream.{}", broker.kind())),
-        hinted(|broker| broker.connection().to_owned()),
-        named_by_bindings.collect(),
-        native_entries.map(|entry| naming(&entry.name, entry)).collect(),
-    ];
+    let clues = [declared, hinted.collect(), native_entries.map(|entry| naming(&entry.name, entry)).collect()];
     Ok(clues.into_iter().find(|candidates| !candidates.is_empty()).unwrap_or_default())
-}
-
-fn has_keys(tree: &Node) -> bool {
-    !tree.children.is_empty()
 }
 
 /// The binder of an application whose keys give no hint.

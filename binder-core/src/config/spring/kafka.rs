@@ -26,6 +26,14 @@ pub(super) fn binder(spring: &Keys, draft: &mut Draft) -> Result<()> {
         }
     }
     tls_bundle(spring, "kafka.ssl.bundle", draft)?;
+    // Natively credentials and certificates choose the protocol. In Java they wait for it to be chosen.
+    let protocols = [clients.consumer.text("security.protocol")?, clients.producer.text("security.protocol")?];
+    for (layer, keys) in [("sasl", &["sasl"][..]), ("ssl", &["ssl", "tls"])] {
+        if !protocols.iter().flatten().any(|protocol| protocol.to_lowercase().contains(layer)) {
+            let parents = ["", "properties.", "consumer-properties.", "producer-properties."];
+            keys.iter().for_each(|key| parents.iter().for_each(|parent| draft.remove(&format!("{parent}{key}"))));
+        }
+    }
 
     let port = keys.number("default-broker-port")?.unwrap_or(9092);
     let with_port = |broker: String| if broker.contains(':') { broker } else { format!("{broker}:{port}") };

@@ -138,9 +138,10 @@ impl Draft {
     }
 
     pub(super) fn remove(&mut self, key: &str) {
-        let (parent, name) = key.rsplit_once('.').unwrap_or(("", key));
-        if self.node.get(key).is_some() {
-            self.entry(parent).children.shift_remove(&fold(name));
+        let mut path = split(key);
+        let Some(name) = path.pop() else { return };
+        if let Some(parent) = path.iter().try_fold(&mut self.node, |node, name| node.children.get_mut(&fold(name))) {
+            parent.children.shift_remove(&fold(&name));
         }
     }
 

@@ -71,8 +71,14 @@ pub(in super::super) const BINDER: Table = Table {
             "`properties`, `consumer-properties` and `producer-properties`, as the Java client's keys below",
         ),
         combined(
-            "jaas.options.* jaas.login-module jaas.control-flag",
+            "jaas.options.* jaas.control-flag",
             "`username` and `password` among the options become `sasl.username` and `sasl.password`",
+        ),
+        warn(
+            "jaas.login-module",
+            "org.apache.kafka.common.security.plain.PlainLoginModule \
+             org.apache.kafka.common.security.scram.ScramLoginModule",
+            "only a `username` and `password` for PLAIN or SCRAM are read",
         ),
         same("auto-create-topics auto-add-partitions"),
         same_as("min-partition-count replication-factor", Positive),

@@ -1,0 +1,9 @@
+//! The native dialect, seen as a binder sees it.
+
+mod bad_input;
+mod layers;
+mod manual;
+mod model;
+mod probe;
+mod secrets;
+mod spellings;
