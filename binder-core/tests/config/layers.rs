@@ -10,7 +10,8 @@ fn each_layer_wins_over_those_before_it() {
     let write = |name: &str, keys: &[&str], value: u32| {
         let keys: String = keys.iter().map(|key| format!("  {key}: {value}\n")).collect();
         let path = directory.path().join(name);
-        std::fs::write(&path, format!("binders.probe:\nbindings.jobs-in.group: g\nbindings.jobs-in.consumer:\n{keys}")).unwrap();
+        std::fs::write(&path, format!("binders.probe:\nbindings.jobs-in.group: g\nbindings.jobs-in.consumer:\n{keys}"))
+            .unwrap();
         path
     };
     let keys = ["concurrency", "max-concurrency", "prefetch", "max-attempts", "max-deliveries", "consumer-priority"];

@@ -23,7 +23,9 @@ fn schema() -> Value {
 fn keys(schema: &Value, nested: bool) -> BTreeSet<String> {
     const ELSEWHERE: [&str; 7] = ["consumer", "producer", "rabbit", "kafka", "pulsar", "memory", "probe"];
     let mut found = BTreeSet::new();
-    for (key, schema) in schema["properties"].as_object().unwrap().iter().filter(|it| !ELSEWHERE.contains(&it.0.as_str())) {
+    for (key, schema) in
+        schema["properties"].as_object().unwrap().iter().filter(|it| !ELSEWHERE.contains(&it.0.as_str()))
+    {
         assert!(schema["description"].as_str().is_some_and(|text| !text.is_empty()), "{key} has no description");
         match nested && schema.get("properties").is_some() {
             true => found.extend(keys(schema, true).iter().map(|inner| format!("{key}.{inner}"))),

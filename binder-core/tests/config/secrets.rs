@@ -53,10 +53,16 @@ fn emitted_yaml_has_a_variable_for_each_secret() {
     let config = with_variables(&[("KEY_PASSWORD", "hunter2")]).yaml(FULL_OF_SECRETS).build().unwrap();
     let emitted = config.to_yaml().unwrap();
     assert!(!emitted.contains("hunter2"), "{emitted}");
-    assert_says(&emitted, &["amqp://plain", "username: me", "\"${PROBE_PASSWORD}\"", "\"${KEY_PASSWORD}\"", "key.pem\n"]);
+    assert_says(
+        &emitted,
+        &["amqp://plain", "username: me", "\"${PROBE_PASSWORD}\"", "\"${KEY_PASSWORD}\"", "key.pem\n"],
+    );
 
     let listed = emitted.lines().next().unwrap().strip_prefix("# Variables to set: ").unwrap();
     let variables: Vec<_> = listed.split(", ").map(|name| (name, "again")).collect();
     assert_eq!(variables.len(), 5);
-    assert_eq!(check(with_variables(&variables).yaml(&emitted)).binders[0].password.as_ref().unwrap().expose(), "again");
+    assert_eq!(
+        check(with_variables(&variables).yaml(&emitted)).binders[0].password.as_ref().unwrap().expose(),
+        "again"
+    );
 }

@@ -71,8 +71,7 @@ binders.probe:
   arguments: { x-number: 5, x-text: '5', x-flag: true, x-zeros: 007 }",
     ));
     let options = seen.binder_options();
-    let properties =
-        json!({ "linger.ms": "0.10", "client.id": "007", "group.protocol": "a", "group.protocol.type": "b", "Mixed_Case": "no" });
+    let properties = json!({ "linger.ms": "0.10", "client.id": "007", "group.protocol": "a", "group.protocol.type": "b", "Mixed_Case": "no" });
     assert_eq!(json!(options.properties), properties);
     assert_eq!(json!(options.arguments), json!({ "x-number": 5, "x-text": "5", "x-flag": true, "x-zeros": "007" }));
 }

@@ -39,10 +39,12 @@ fn effect(row: &Row) -> String {
 }
 
 fn section(table: &Table) -> String {
-    let place = (!table.prefixes.is_empty()).then(|| format!("Under {}.", quoted(table.prefixes.iter().copied(), " or ")));
+    let place =
+        (!table.prefixes.is_empty()).then(|| format!("Under {}.", quoted(table.prefixes.iter().copied(), " or ")));
     let intro = [place.as_deref().unwrap_or_default(), table.intro].join(" ");
     let intro = if intro.trim().is_empty() { String::new() } else { format!("{}\n\n", intro.trim()) };
-    let rows: String = table.rows.iter().map(|row| format!("| {} | {} |\n", quoted(row.keys(), ", "), effect(row))).collect();
+    let rows: String =
+        table.rows.iter().map(|row| format!("| {} | {} |\n", quoted(row.keys(), ", "), effect(row))).collect();
     format!("\n## {}\n\n{intro}| Spring's key | becomes |\n|---|---|\n{rows}", table.title)
 }
 

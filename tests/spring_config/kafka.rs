@@ -1,0 +1,127 @@
+use multibinder::{ConfigBuilder, Effect};
+
+use crate::translation::{assert_says, fixture, refusal, translate, with_variables, yaml};
+
+fn with(keys: &str) -> ConfigBuilder {
+    yaml("spring.cloud.stream: { default-binder: kafka, bindings.a-in-0.group: g }").yaml(keys)
+}
+
+#[test]
+fn consumer_priority_loads_alone_with_its_warning() {
+    let line = "spring.cloud.stream.kafka.bindings.input-in-0.consumer.consumer-priority: 9";
+    translate(yaml(line)).assert_warns(&["consumer-priority", "Kafka has no consumer priority", "spread"]);
+    let grouped = translate(yaml(line).yaml("spring.cloud.stream.default.group: g"));
+    assert!(matches!(grouped.report.bindings[0].consumer_priority, Effect::Ignored(_)));
+    grouped.assert_warns(&["consumer-priority"]);
+}
+
+#[test]
+fn every_key_reaches_the_binder() {
+    let translation = translate(with_variables(&[]).file(fixture("kafka.yml")));
+    assert_eq!(translation.key_warnings(), [""; 0]);
+    assert!(!translation.emitted.contains("hunter2"));
+    translation
+        .assert_has(
+            "binders.kafka",
+            "brokers = [one:9092, two:9092]
+            replication-factor
+            properties.security.protocol = sasl_ssl
+            properties.sasl.username = shop
+            properties.ssl.ca.location = /etc/ca.pem
+            properties.ssl.endpoint.identification.algorithm = none
+            properties.client.rack = east
+            properties.session.timeout.ms
+            consumer-properties.client.rack
+            consumer-properties.session.timeout.ms = 20000
+            consumer-properties.fetch.wait.max.ms = 1000
+            consumer-properties.fetch.min.bytes = 2048
+            consumer-properties.isolation.level = read_committed
+            consumer-properties.message.max.bytes
+            producer-properties.message.max.bytes = 900000
+            producer-properties.batch.size = 32768",
+        )
+        .assert_has(
+            "bindings.work-in-0.consumer",
+            "start-from = latest
+            batch.size = 50
+            key-order = none
+            instance-index = 1
+            instance-count = 3
+            kafka.assignment = static
+            kafka.properties.fetch.min.bytes = 100000000
+            dead-letter.destination = parked",
+        )
+        .assert_has("bindings.work-out-0", "partition-count = 6\n producer.required-groups\n producer.on-unroutable")
+        .assert_has(
+            "bindings.work-out-0.producer",
+            "key = header:id\n partition-key = payload:id\n partitioner = spring",
+        );
+}
+
+#[test]
+fn springs_defaults_apply() {
+    translate(with("spring.cloud.stream: { instance-count: 3, bindings.a-in-0.consumer.concurrency: 2 }"))
+        .assert_has("binders.kafka", "brokers = [localhost:9092]\n min-partition-count = 1")
+        .assert_has("binders.kafka", "consumer-properties.isolation.level = read_uncommitted")
+        .assert_has(
+            "bindings.a-in-0",
+            "partition-count = 6\n consumer.key-order = partition\n consumer.instance-index",
+        );
+}
+
+#[test]
+fn the_binders_brokers_win_unless_they_are_the_default() {
+    for (brokers, expected) in [("localhost", "[boot:1]"), ("'a,b:1'", "[a:9092, b:1]")] {
+        translate(with(&format!(
+            "spring: {{ kafka.bootstrap-servers: 'boot:1', cloud.stream.kafka.binder.brokers: {brokers} }}"
+        )))
+        .assert_has("binders.kafka", &format!("brokers = {expected}"));
+    }
+}
+
+#[test]
+fn credentials_are_used_only_with_a_sasl_protocol() {
+    let jaas = r#"spring.kafka.properties: { sasl.mechanism: PLAIN, sasl.jaas.config: '${JAAS}' }"#;
+    let variables = [("JAAS", r#"a.PlainLoginModule required password = "x=1;\"y" username='$Connection String';"#)];
+    let sasl = || with(jaas).yaml("spring.kafka.security.protocol: SASL_PLAINTEXT");
+    translate(sasl().environment(variables))
+        .assert_has("binders.kafka.properties", "sasl.username = $Connection String");
+    translate(with(jaas).environment(variables)).assert_has("binders.kafka.properties", "sasl.username");
+    assert_says(&refusal(sasl()), &["`spring.kafka.properties.sasl.jaas.config`", "JAAS is not set"]);
+}
+
+#[test]
+fn java_keys_without_a_counterpart_are_listed_or_refused() {
+    let configured = |keys: &str| with(&format!("spring.cloud.stream.kafka.binder.configuration.{keys}"));
+    for (keys, reason) in [
+        ("acks: 1", "all replicas"),
+        ("metrics.num.samples: 1", "counterpart"),
+        ("value.serializer: io.confluent.kafka.serializers.KafkaAvroSerializer", "encode them"),
+        ("ssl.truststore.location: /etc/trust.jks", "PEM"),
+        (
+            "sasl.jaas.config: com.sun.security.auth.module.Krb5LoginModule required keyTab=\"hunter2\";",
+            "PLAIN or SCRAM",
+        ),
+    ] {
+        let translation = translate(configured(keys));
+        translation.assert_warns(&[keys.split(':').next().unwrap(), reason]);
+        assert!(!format!("{}{}", translation.report, translation.emitted).contains("hunter2"));
+    }
+    assert_says(&refusal(configured("partitioner.class: shop.ByRegion")), &["partitioner.class", "other partitions"]);
+    let pattern = with("spring.cloud.stream.kafka.default.consumer.destination-is-pattern: true");
+    assert_says(&refusal(pattern), &["destination-is-pattern"]);
+}
+
+#[test]
+fn a_bindings_client_keys_set_its_group_and_strategy() {
+    translate(with(
+        "spring.cloud.stream.kafka.bindings.a-in-0.consumer:
+  start-offset: earliest
+  configuration:
+    group.id: other
+    auto.offset.reset: latest
+    partition.assignment.strategy: a.RoundRobinAssignor,a.CooperativeStickyAssignor,a.RangeAssignor",
+    ))
+    .assert_has("bindings.a-in-0", "group = other\n consumer.start-from = earliest")
+    .assert_has("bindings.a-in-0.consumer.kafka", "assignment-strategy = [roundrobin, range]\n properties");
+}

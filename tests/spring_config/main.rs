@@ -1,0 +1,8 @@
+//! Spring's configuration files, checked offline by the real binders.
+
+mod application;
+mod kafka;
+mod pulsar;
+mod rabbit;
+mod sources;
+mod translation;

@@ -1,0 +1,63 @@
+use multibinder::Effect;
+
+use crate::translation::{translate, yaml};
+
+#[test]
+fn priority_level_loads_alone() {
+    let line = "spring.cloud.stream.pulsar.bindings.input-in-0.consumer.priority-level: 3";
+    translate(yaml(line)).assert_has("bindings.input-in-0.consumer.pulsar", "priority-level = 3");
+    let grouped = translate(yaml(line).yaml("spring.cloud.stream.default.group: g"));
+    assert!(matches!(&grouped.report.bindings[0].consumer_priority, Effect::Applied(native) if native.contains('3')));
+}
+
+#[test]
+fn springs_defaults_apply_and_a_group_is_a_shared_subscription() {
+    let text = "spring.cloud.stream: { default-binder: pulsar, bindings.a-in-0.group: g }";
+    let consumer = "bindings.a-in-0.consumer";
+    translate(yaml(text))
+        .assert_has(consumer, "pulsar.priority-level = 0\n start-from = latest\n pulsar.subscription-type");
+    translate(yaml(text).yaml("spring.pulsar.consumer.subscription.name: s"))
+        .assert_has("bindings.a-in-0", "group = s\n consumer.pulsar.subscription-type = exclusive");
+    translate(yaml(text).yaml("multibinder.defaults.consumer.consumer-priority: 9")).assert_has(consumer, "pulsar");
+}
+
+#[test]
+fn every_key_reaches_the_binder() {
+    let translation = translate(yaml(
+        "spring.pulsar:
+  client:
+    service-url: pulsar://a:6650,b:6650
+    connection-timeout: 5s
+    operation-timeout: 1m
+    authentication: { plugin-class-name: org.apache.pulsar.client.impl.auth.AuthenticationToken, param.token: hunter2 }
+  defaults.topic: { tenant: shop, namespace: orders }
+  consumer: { name: weakest, subscription.initial-position: Earliest }
+spring.cloud.stream.pulsar:
+  binder: { partition-count: 3, consumer.name: reader }
+  bindings:
+    a-in-0.consumer:
+      subscription: { name: s, type: Key_Shared }
+      receiver-queue-size: 10
+      dead-letter-policy: { max-redeliver-count: 4, dead-letter-topic: parked }
+      start-paused: true
+      schema-type: JSON
+      message-type: shop.Order
+    a-out-0.producer:
+      name: writer
+      send-timeout: 10s
+      max-pending-messages: 50
+      partition-count: 5
+      compression-type: ZSTD
+      hashing-scheme: Murmur3_32Hash
+      batch: { enabled: true, max-messages: 10, max-bytes: 1MB, max-publish-delay: 5ms }",
+    ));
+    assert_eq!(translation.key_warnings(), [""; 0]);
+    translation
+        .assert_has("binders.pulsar", "token = ${PULSAR_TOKEN}\n admin-url = http://localhost:8080\n tenant = shop")
+        .assert_has("bindings.a-in-0", "group = s\n partition-count = 3\n consumer.pulsar.consumer-name = reader")
+        .assert_has(
+            "bindings.a-in-0.consumer",
+            "prefetch = 10\n max-attempts = 5\n start-from = Earliest\n auto-startup = false",
+        )
+        .assert_has("bindings.a-out-0", "partition-count = 5\n producer.pulsar.batching.max-bytes = 1048576");
+}
