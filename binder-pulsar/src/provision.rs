@@ -5,37 +5,54 @@
 
 use std::sync::Arc;
 
-use binder_core::{Error, ErrorKind, Result};
+use binder_core::{ErrorKind, Result};
 use futures_util::future::try_join_all;
-use pulsar::proto::ServerError;
 
 use crate::client::{Client, Event, Lane, Listener, Refusal};
 use crate::plan::warn_once;
 use crate::subscription::{LOWEST_LEVEL, Subscription};
 use crate::topic::Topic;
 
-/// Creates the topic with partitions, if it is to have some and does not exist.
-pub(crate) async fn partitions(client: &Client, binding: &str, topic: &Topic, count: Option<u32>) -> Result<()> {
-    let Some(wanted) = count.filter(|count| *count > 1) else { return Ok(()) };
+/// The topic's number of partitions, after creating it with those wanted if it does not exist.
+pub(crate) async fn partitions(client: &Client, binding: &str, topic: &Topic, wanted: Option<u32>) -> Result<u32> {
+    let Some(wanted) = wanted.filter(|count| *count > 1) else { return client.partition_count(topic).await };
     // This comes first, because asking for the count makes some brokers create the topic with their own default.
     let created = client.create_topic(topic, Some(wanted)).await;
-    match (client.partition_count(topic).await, created) {
+    let actual = match (client.partition_count(topic).await, created) {
         (Ok(0) | Err(_), Err(error)) | (Err(error), Ok(())) => return Err(error),
-        (Ok(actual), _) if actual != wanted => {
-            let warning = format!(
-                "`partition-count: {wanted}` has no effect, because the topic exists with {actual} partitions; \
-                 change it with pulsar-admin, or change the setting"
-            );
-            warn_once(binding, topic, &warning);
-        }
-        (Ok(_), _) => {}
+        (Ok(0), Ok(())) => recount(client, topic, Some(wanted)).await?,
+        (Ok(actual), _) => actual,
+    };
+    if actual != wanted {
+        let warning = format!(
+            "`partition-count: {wanted}` has no effect, because the topic exists with {actual} partitions; \
+             change it with pulsar-admin, or change the setting"
+        );
+        warn_once(binding, topic, &warning);
     }
-    Ok(())
+    Ok(actual)
+}
+
+/// The number of partitions of a topic that existed a moment ago. One that has been deleted since counts 0, like one
+/// without partitions, and attaching to it would create it so for good.
+pub(crate) async fn recount(client: &Client, topic: &Topic, wanted: Option<u32>) -> Result<u32> {
+    match client.partition_count(topic).await? {
+        0 if wanted.is_some_and(|count| count > 1) => {
+            client.create_topic(topic, wanted).await?;
+            client.partition_count(topic).await
+        }
+        count => Ok(count),
+    }
 }
 
 /// Creates the subscription, and its topic. The consumer that does it asks for no messages, and has the lowest priority
 /// so that it displaces no active one.
-pub(crate) async fn subscription(client: &Client, topic: &Topic, subscription: &Subscription) -> Result<()> {
+pub(crate) async fn subscription(
+    client: &Client,
+    topic: &Topic,
+    count: u32,
+    subscription: &Subscription,
+) -> Result<()> {
     let request = subscription.request(LOWEST_LEVEL);
     let attach = |partition: String| {
         let request = request.clone();
@@ -47,11 +64,11 @@ pub(crate) async fn subscription(client: &Client, topic: &Topic, subscription: &
             }
         }
     };
-    on_each_partition(client, topic, attach).await
+    on_each_partition(client, topic, count, attach).await
 }
 
 /// Creates the topic with no more than the right to produce.
-pub(crate) async fn topic(client: &Client, topic: &Topic) -> Result<()> {
+pub(crate) async fn topic(client: &Client, topic: &Topic, count: u32) -> Result<()> {
     let attach = |partition: String| async move {
         match client.produce(&partition, Lane::Output, None, Arc::new(Deaf)).await {
             Ok((producer, _)) => producer.close().await,
@@ -59,20 +76,20 @@ pub(crate) async fn topic(client: &Client, topic: &Topic) -> Result<()> {
             Err(error) => Err(error),
         }
     };
-    on_each_partition(client, topic, attach).await
+    on_each_partition(client, topic, count, attach).await
 }
 
-async fn on_each_partition<F>(client: &Client, topic: &Topic, attach: impl Fn(String) -> F) -> Result<()>
+async fn on_each_partition<F>(client: &Client, topic: &Topic, count: u32, attach: impl Fn(String) -> F) -> Result<()>
 where
     F: Future<Output = Result<()>>,
 {
-    let attach_all = || async {
-        let partitions = topic.partitions(client.partition_count(topic).await?);
-        try_join_all(partitions.into_iter().map(&attach)).await.map(drop)
-    };
-    let is_missing = |error: &Error| Refusal::behind(error).is_some_and(|it| it.code == ServerError::TopicNotFound);
+    let attach_all = || async { try_join_all(topic.partitions(count).into_iter().map(&attach)).await.map(drop) };
     match attach_all().await {
-        Err(error) if is_missing(&error) => {
+        Err(error) if Refusal::behind(&error).is_some_and(Refusal::is_topic_missing) => {
+            if count > 0 {
+                // It is being deleted, and the next attempt creates it again.
+                return Err(error.with_retryable(true));
+            }
             client.create_topic(topic, None).await.map_err(|failure| match failure.kind() {
                 ErrorKind::Config => failure.with_source(error),
                 _ => failure,

@@ -12,7 +12,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 const CHECKSUM_MAGIC: [u8; 2] = [0x0e, 0x01];
 /// A payload below this size is cheaper to copy than to write from where it is.
 const COPY_BELOW: usize = 4096;
-/// How much is read at once. Payloads are slices of the buffer, so a message in hand keeps this much allocated.
+/// The smallest read buffer. Payloads are slices of it, so a message in hand keeps all of it allocated.
 const READ_SIZE: usize = 64 * 1024;
 
 /// A `BaseCommand` of this type, with this one field.
@@ -95,7 +95,8 @@ pub(super) fn take_frame(buffer: &mut BytesMut, max_size: usize) -> io::Result<O
     }
     if let missing @ 1.. = (4 + size).saturating_sub(buffer.len()) {
         if buffer.capacity() - buffer.len() < missing.max(READ_SIZE / 16) {
-            buffer.reserve(missing + READ_SIZE);
+            // Room for several more frames like this one, because the last is cut off, and copied when the buffer is full.
+            buffer.reserve(missing + size.saturating_mul(16).clamp(READ_SIZE, 16 * READ_SIZE));
         }
         return Ok(None);
     }

@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use pulsar::proto::command_lookup_topic_response::LookupType;
 use pulsar::proto::{
     CommandLookupTopic, CommandPartitionedTopicMetadata, CommandProducer, CommandProducerSuccess, CommandSubscribe,
+    ServerError,
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -88,6 +89,8 @@ impl Client {
         let service = self.service().await?;
         let answer = service.request(ask, |it| it.partition_metadata_response).await?;
         match answer.error {
+            // A broker that does not create topics on first use says so of a missing one, and others say 0.
+            Some(code) if code == i32::from(ServerError::TopicNotFound) => Ok(0),
             Some(code) => Err(Refusal::new(code, answer.message()).of(&format!("to describe {:?}", topic.to_string()))),
             None => Ok(answer.partitions()),
         }

@@ -44,6 +44,10 @@ impl Refusal {
         Error::new(kind, format!("Pulsar refused {action}")).with_retryable(retryable).with_source(self)
     }
 
+    pub(crate) fn is_topic_missing(&self) -> bool {
+        self.code == ServerError::TopicNotFound
+    }
+
     /// Whether other consumers hold the subscription, which therefore exists. A limit on consumers has the same code.
     pub(crate) fn is_subscription_taken(&self) -> bool {
         self.code == ServerError::ConsumerBusy && !self.message.contains("Topic reached max consumers")

@@ -51,10 +51,15 @@ pub(crate) struct PulsarBinding {
 }
 
 impl PulsarBinding {
-    pub(crate) async fn open(client: &Arc<Client>, topic: Topic, spec: &ConsumerSpec, slot: Slot) -> Result<Self> {
+    pub(crate) async fn open(
+        client: &Arc<Client>,
+        topic: Topic,
+        count: u32,
+        spec: &ConsumerSpec,
+        slot: Slot,
+    ) -> Result<Self> {
         let subscription = Subscription::of(spec)?;
         let rank = slot.rank.unwrap_or(0);
-        let count = client.partition_count(&topic).await?;
         let request = subscription.request(subscription.level(rank));
         let mut partitions = Partitions::subscribe(client, &topic, count, &request).await?;
         if subscription.kind == SubscriptionType::Failover {

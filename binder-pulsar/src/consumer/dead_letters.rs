@@ -79,13 +79,13 @@ impl DeadLetterReader {
     pub(crate) async fn open(
         client: &Arc<Client>,
         topic: &Topic,
+        count: u32,
         source: Topic,
         spec: &ConsumerSpec,
         purpose: Purpose,
     ) -> Result<Self> {
         let subscription = Subscription::of(spec)?;
         let request = subscription.for_dead_letters(spec)?.request(0);
-        let count = client.partition_count(topic).await?;
         let give_up_at = Instant::now() + BUSY_PATIENCE;
         let partitions = loop {
             match Partitions::subscribe(client, topic, count, &request).await {

@@ -64,10 +64,10 @@ impl PulsarProducer {
     pub(crate) async fn open(
         client: &Arc<Client>,
         topic: &Topic,
+        count: u32,
         options: ProducerOptions,
         role: Role,
     ) -> Result<Self> {
-        let count = client.partition_count(topic).await?;
         let failure = Arc::new(Failure::default());
         let lane = if matches!(role, Role::DeadLetters { .. }) { Lane::DeadLetters } else { Lane::Output };
         let packing = Packing { compression: options.compression, must_fit: !matches!(role, Role::Output) };

@@ -1,0 +1,233 @@
+use std::sync::Arc;
+
+use binder_core::spi::{
+    Binder, BinderFactory, BinderSpec, Binding, Capabilities, ConsumerSpec, Delivery, Plan, ProducerSpec, Registry,
+    Settlement, Slot, async_trait,
+};
+use binder_core::{App, Config, Message, Result, Sender, Service};
+use binder_pulsar::Pulsar;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use testkit::{Broker, env, eventually, fresh, within};
+
+/// A fresh topic on the shared broker. Its consumers are the binding `in` of the group `workers`, and its producers `out`.
+#[derive(Clone)]
+pub(crate) struct Topic {
+    pub(crate) name: String,
+    pub(crate) namespace: String,
+    pub(crate) binder: Value,
+    pub(crate) partitions: Option<u32>,
+}
+
+impl Topic {
+    pub(crate) fn new() -> Self {
+        let binder = json!({ "url": env("PULSAR_URL"), "admin-url": env("PULSAR_ADMIN") });
+        Self { name: fresh("topic"), namespace: "default".to_owned(), binder, partitions: None }
+    }
+
+    pub(crate) fn partitioned(count: u32) -> Self {
+        Self { partitions: Some(count), ..Self::new() }
+    }
+
+    /// The same topic, through this `binders` entry.
+    pub(crate) fn through(&self, binder: Value) -> Self {
+        Self { binder, ..self.clone() }
+    }
+
+    /// The topic whose name is this one's with a suffix.
+    pub(crate) fn sibling(&self, suffix: &str) -> Self {
+        Self { name: format!("{}{suffix}", self.name), partitions: None, ..self.clone() }
+    }
+
+    pub(crate) fn full_name(&self) -> String {
+        format!("persistent://public/{}/{}", self.namespace, self.name)
+    }
+
+    /// A path of the admin API.
+    pub(crate) fn path(&self, resource: &str) -> String {
+        format!("persistent/public/{}/{}{resource}", self.namespace, self.name)
+    }
+
+    fn config(&self, name: &str, mut binding: Value) -> Result<Config> {
+        binding["destination"] = json!(self.name);
+        if let Some(count) = self.partitions {
+            binding["partition-count"] = json!(count);
+        }
+        let file =
+            json!({ "default-binder": "pulsar", "binders": { "pulsar": self.binder }, "bindings": { name: binding } });
+        Config::from_yaml(&file.to_string())
+    }
+
+    pub(crate) fn consumer_app(&self, consumer: Value) -> App {
+        let config = self.config("in", json!({ "group": "workers", "consumer": consumer })).unwrap();
+        App::new(config, Registry::new().with(Pulsar))
+    }
+
+    pub(crate) fn producer_app(&self, producer: Value) -> App {
+        App::new(self.config("out", json!({ "producer": producer })).unwrap(), Registry::new().with(Pulsar))
+    }
+
+    pub(crate) async fn output(&self, producer: Value) -> Output {
+        let app = self.producer_app(producer);
+        let sender = app.sender("out").unwrap();
+        let service = app.start().await.unwrap();
+        within("the producer is up", service.ready()).await.unwrap();
+        Output { sender, _service: service }
+    }
+
+    /// Sends the messages together, and waits until all are confirmed.
+    pub(crate) async fn send(&self, producer: Value, messages: impl IntoIterator<Item = Message>) {
+        self.output(producer).await.send(messages).await;
+    }
+
+    /// Attaches a consumer without the runtime, so that the test decides what it holds.
+    pub(crate) async fn try_bind(&self, consumer: Value, window: usize) -> Result<Consumer> {
+        let spy = Spy::default();
+        let config = self.config("in", json!({ "group": "workers", "consumer": consumer }))?;
+        App::new(config, Registry::new().with(spy.clone())).check()?;
+        let (binder, spec) = (spy.binder.lock().clone().unwrap(), spy.consumer.lock().clone().unwrap());
+        let binder = Pulsar.connect(&binder).await?;
+        binder.provision_consumer(&spec).await?;
+        Ok(Consumer { binding: binder.bind(&spec, Slot::new(None, window)).await?, _binder: binder })
+    }
+
+    pub(crate) async fn bind(&self, consumer: Value, window: usize) -> Consumer {
+        self.try_bind(consumer, window).await.unwrap()
+    }
+
+    /// The broker's statistics of the group, summed over partitions.
+    pub(crate) async fn group_stats(&self) -> Value {
+        let resource = if self.partitions.is_some() { "/partitioned-stats" } else { "/stats" };
+        let stats = Broker::Pulsar.admin().get(&self.path(&format!("{resource}?getPreciseBacklog=true"))).await;
+        stats["subscriptions"]["workers"].clone()
+    }
+
+    /// One of the broker's figures for each of the group's consumers.
+    pub(crate) async fn consumer_stats(&self, figure: &str) -> Vec<i64> {
+        let stats = self.group_stats().await;
+        stats["consumers"].as_array().into_iter().flatten().map(|it| it[figure].as_i64().unwrap()).collect()
+    }
+
+    pub(crate) async fn until_permits(&self, total: i64) {
+        let has_them = async || self.consumer_stats("availablePermits").await.iter().sum::<i64>() == total;
+        eventually(&format!("the broker has {total} permits"), has_them).await;
+    }
+
+    /// The backlog is counted in entries.
+    pub(crate) async fn until_backlog(&self, entries: u64) {
+        eventually(&format!("a backlog of {entries}"), async || self.group_stats().await["msgBacklog"] == entries)
+            .await;
+    }
+}
+
+pub(crate) struct Output {
+    pub(crate) sender: Sender,
+    _service: Service,
+}
+
+impl Output {
+    pub(crate) async fn send(&self, messages: impl IntoIterator<Item = Message>) {
+        within("confirmations", self.sender.send_all(messages)).await.into_iter().for_each(Result::unwrap);
+    }
+}
+
+pub(crate) struct Consumer {
+    pub(crate) binding: Box<dyn Binding>,
+    _binder: Arc<dyn Binder>,
+}
+
+impl Consumer {
+    /// Receives exactly this many, and leaves them unsettled.
+    pub(crate) async fn take(&mut self, count: usize) -> Vec<Delivery> {
+        let mut deliveries = Vec::new();
+        while deliveries.len() < count {
+            within("a delivery", self.binding.receive(&mut deliveries)).await.unwrap();
+        }
+        assert_eq!(deliveries.len(), count, "{:?}", texts(&deliveries));
+        deliveries
+    }
+
+    /// Receives and acknowledges at least this many.
+    pub(crate) async fn drain(&mut self, count: usize) -> Vec<Delivery> {
+        let mut deliveries = Vec::new();
+        while deliveries.len() < count {
+            let before = deliveries.len();
+            within("a delivery", self.binding.receive(&mut deliveries)).await.unwrap();
+            self.settle(&deliveries[before..], Settlement::Ack).await;
+        }
+        deliveries
+    }
+
+    /// Drives the binding while something else happens, during which it must deliver nothing.
+    pub(crate) async fn idle_during<T>(&mut self, other: impl Future<Output = T>) -> T {
+        let mut deliveries = Vec::new();
+        tokio::select! {
+            output = other => output,
+            ended = self.binding.receive(&mut deliveries) => panic!("{ended:?}, with {:?}", texts(&deliveries)),
+        }
+    }
+
+    pub(crate) async fn settle(&mut self, deliveries: &[Delivery], how: Settlement) {
+        let settlements: Vec<_> = deliveries.iter().map(|delivery| (delivery.tag, how)).collect();
+        self.binding.settle(&settlements).await.unwrap();
+    }
+
+    pub(crate) async fn close(self) {
+        self.binding.close().await.unwrap();
+    }
+}
+
+/// Messages whose payloads are these numbers.
+pub(crate) fn numbered(numbers: std::ops::Range<u32>) -> impl Iterator<Item = Message> {
+    numbers.map(|number| Message::new(number.to_string()))
+}
+
+pub(crate) fn text(message: &Message) -> String {
+    String::from_utf8_lossy(message.payload()).into_owned()
+}
+
+pub(crate) fn texts(deliveries: &[Delivery]) -> Vec<String> {
+    deliveries.iter().map(|delivery| text(&delivery.message)).collect()
+}
+
+/// Keeps the specs that it is asked to check, which only the loader can make.
+#[derive(Clone, Default)]
+struct Spy {
+    binder: Arc<Mutex<Option<BinderSpec>>>,
+    consumer: Arc<Mutex<Option<ConsumerSpec>>>,
+}
+
+#[async_trait]
+impl BinderFactory for Spy {
+    fn kind(&self) -> &'static str {
+        Pulsar.kind()
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Pulsar.capabilities()
+    }
+
+    fn check_binder(&self, spec: &BinderSpec) -> Result<Vec<String>> {
+        Pulsar.check_binder(self.binder.lock().insert(spec.clone()))
+    }
+
+    fn check_consumer_section(&self, spec: &ConsumerSpec) -> Result<()> {
+        Pulsar.check_consumer_section(spec)
+    }
+
+    fn check_producer_section(&self, spec: &ProducerSpec) -> Result<()> {
+        Pulsar.check_producer_section(spec)
+    }
+
+    fn plan_consumer(&self, spec: &ConsumerSpec) -> Result<Plan> {
+        Pulsar.plan_consumer(self.consumer.lock().insert(spec.clone()))
+    }
+
+    fn plan_producer(&self, spec: &ProducerSpec) -> Result<Plan> {
+        Pulsar.plan_producer(spec)
+    }
+
+    async fn connect(&self, spec: &BinderSpec) -> Result<Arc<dyn Binder>> {
+        Pulsar.connect(spec).await
+    }
+}
