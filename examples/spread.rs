@@ -65,5 +65,9 @@ async fn jobs_per_server(bindings: &[&str]) -> Result<[usize; 2], Box<dyn Error>
 
 fn config(server_priority: u8) -> multibinder::Result<Config> {
     let variables = std::env::vars().chain([("SERVER_PRIORITY".to_owned(), server_priority.to_string())]);
-    Config::builder().yaml(include_str!("brokers.yaml")).yaml(include_str!("spread.yaml")).environment(variables).build()
+    Config::builder()
+        .yaml(include_str!("brokers.yaml"))
+        .yaml(include_str!("spread.yaml"))
+        .environment(variables)
+        .build()
 }

@@ -24,7 +24,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_writer(std::io::stderr).init();
     let config = Config::builder().yaml(include_str!("brokers.yaml")).yaml(include_str!("squares.yaml")).build()?;
     let (results, mut arrivals) = mpsc::channel::<u64>(COUNT as usize);
-    let app = App::new(config).state(results).process("numbers-in", "squares-out", square).consume("squares-in", collect);
+    let app =
+        App::new(config).state(results).process("numbers-in", "squares-out", square).consume("squares-in", collect);
     let service = app.start().await?;
 
     let confirmations = service.sender("numbers-out")?.send_all((1..=COUNT).map(Json)).await;

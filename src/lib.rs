@@ -34,3 +34,22 @@ pub use binder_core::{
     IntoMessage, Json, Key, Memory, Message, MessageId, Middleware, NoOutput, Priority, Reply, Report, Result, Role,
     Sender, Service, State, batch, blocking, testing,
 };
+
+/// Makes the manual's examples doctests.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident = $path:literal,)*) => {$(
+            #[doc = include_str!($path)]
+            mod $name {}
+        )*};
+    }
+
+    pages! {
+        readme = "../README.md",
+        configuration = "../docs/configuration.md",
+        handlers = "../docs/handlers.md",
+        operations = "../docs/operations.md",
+        testing = "../docs/testing.md",
+    }
+}

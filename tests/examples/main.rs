@@ -12,10 +12,17 @@ fn example(name: &str, binder: &str, prefix: &str) -> Command {
     assert!(path.exists(), "{} is not built; add `--examples` or leave out `--test`", path.display());
     if binder != "memory" {
         // Without it the example would try the broker's usual port.
-        testkit::Broker::ALL.into_iter().filter(|it| [it.name(), "all"].contains(&binder)).for_each(|it| drop(it.address()));
+        testkit::Broker::ALL
+            .into_iter()
+            .filter(|it| [it.name(), "all"].contains(&binder))
+            .for_each(|it| drop(it.address()));
     }
     let mut command = Command::new(path);
-    command.env("BINDER", binder.replace("all", "memory")).env("PREFIX", prefix).stdout(Stdio::piped()).kill_on_drop(true);
+    command
+        .env("BINDER", binder.replace("all", "memory"))
+        .env("PREFIX", prefix)
+        .stdout(Stdio::piped())
+        .kill_on_drop(true);
     command
 }
 

@@ -8,7 +8,8 @@ use tokio::net::TcpStream;
 
 async fn request(address: &str, method_and_path: &str, body: &str) -> (u16, String) {
     let mut stream = TcpStream::connect(address).await.unwrap();
-    let head = format!("{method_and_path} HTTP/1.0\r\ncontent-type: application/json\r\ncontent-length: {}", body.len());
+    let head =
+        format!("{method_and_path} HTTP/1.0\r\ncontent-type: application/json\r\ncontent-length: {}", body.len());
     stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await.unwrap();
     let mut response = String::new();
     stream.read_to_string(&mut response).await.unwrap();
@@ -27,7 +28,8 @@ async fn a_job_goes_from_http_to_its_result_through_an_outage_and_a_shutdown() {
     let (answered, mut answers) = tokio::sync::mpsc::unbounded_channel();
     let bindings = format!("bindings: {{ reports: {{ destination: {prefix}-prime-counts, group: reports }} }}");
     let reports = App::from_yaml(&format!("{}\n{bindings}", Broker::Rabbit.config_header())).unwrap();
-    let reports = reports.consume("reports", move |Json(answer): Json<Value>| std::future::ready(answered.send(answer)));
+    let reports =
+        reports.consume("reports", move |Json(answer): Json<Value>| std::future::ready(answered.send(answer)));
     let reports = reports.start().await.unwrap();
 
     assert_eq!(request(address, "POST /jobs", r#"{"below": 100}"#).await.0, 202);
@@ -46,7 +48,10 @@ async fn a_job_goes_from_http_to_its_result_through_an_outage_and_a_shutdown() {
     assert_eq!(request(address, "POST /jobs", r#"{"below": 1000000}"#).await.0, 202);
     eventually("the job has begun", async || {
         let metrics = request(address, "GET /metrics", "").await.1;
-        metrics.lines().filter_map(|line| line.strip_prefix(r#"multibinder_received_total{binding="jobs-in"} "#)).any(|n| n != "1")
+        metrics
+            .lines()
+            .filter_map(|line| line.strip_prefix(r#"multibinder_received_total{binding="jobs-in"} "#))
+            .any(|n| n != "1")
     })
     .await;
     kill(Pid::from_raw(server.id().unwrap() as i32), Signal::SIGTERM).unwrap();

@@ -19,7 +19,8 @@ fn state(service: &Service, binding: &str) -> BindingState {
 #[tokio::test(start_paused = true)]
 async fn shutdown_finishes_what_it_can_and_returns_the_rest() {
     let (memory, seen) = (Memory::new(), Seen::default());
-    let server = || app("concurrency: 2, prefetch: 3").binder(memory.clone()).state(seen.clone()).consume("in", take_time);
+    let server =
+        || app("concurrency: 2, prefetch: 3").binder(memory.clone()).state(seen.clone()).consume("in", take_time);
     let service = server().start().await.unwrap();
     let jobs = service.sender("jobs").unwrap();
     assert!(jobs.send_all(["10", "100", "0"]).await.iter().all(Result::is_ok));

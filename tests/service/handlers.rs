@@ -9,7 +9,13 @@ use crate::{Seen, advance, app, app_with, start, texts};
 
 #[tokio::test(start_paused = true)]
 async fn extractors_give_each_part_of_the_message() {
-    let describe = |Json(n): Json<u8>, key: Key, headers: Headers, Priority(p), Attempt(a), MessageId(id), State(s): State<char>| async move {
+    let describe = |Json(n): Json<u8>,
+                    key: Key,
+                    headers: Headers,
+                    Priority(p),
+                    Attempt(a),
+                    MessageId(id),
+                    State(s): State<char>| async move {
         format!("{n} {:?} {:?} {p:?} {a} {id} {s}", key.as_str(), headers.get_str("h"))
     };
     let harness = start(app("").state('s').process("in", "out", describe), &[]).await;
@@ -21,9 +27,11 @@ async fn extractors_give_each_part_of_the_message() {
 async fn an_output_inherits_key_and_trace_context_only() {
     let harness = start(app("").process("in", "out", blocking(|text: String| vec![Json(text.len()); 2])), &[]).await;
     let trace = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
-    let input = Message::new("abc").with_key("k").with_header("traceparent", trace).with_header("own", 1).with_priority(3);
+    let input =
+        Message::new("abc").with_key("k").with_header("traceparent", trace).with_header("own", 1).with_priority(3);
     harness.send("in", input).await.unwrap();
-    let expected = Message::new("3").with_key("k").with_header("traceparent", trace).with_content_type("application/json");
+    let expected =
+        Message::new("3").with_key("k").with_header("traceparent", trace).with_content_type("application/json");
     assert_eq!(harness.outputs("out").await.unwrap(), [expected.clone(), expected]);
 }
 
@@ -31,10 +39,15 @@ async fn an_output_inherits_key_and_trace_context_only() {
 async fn retries_back_off_and_then_dead_letter_with_the_cause() {
     let began = Instant::now();
     let fail = |Attempt(attempt)| async move { Err::<(), _>(std::io::Error::other(format!("failure {attempt}"))) };
-    let harness = start(app("max-attempts: 4, backoff: { initial: 10s, max: 25s }").consume("in", fail), &["job"]).await;
+    let harness =
+        start(app("max-attempts: 4, backoff: { initial: 10s, max: 25s }").consume("in", fail), &["job"]).await;
     let [dead] = &harness.dead_letters("in").await.unwrap()[..] else { panic!("one dead letter") };
     assert_eq!((dead.error.as_deref(), dead.attempts), (Some("failure 4"), Some(4)));
-    assert!((44..=61).contains(&began.elapsed().as_secs()), "10 s, 20 s and 25 s, each jittered: {:?}", began.elapsed());
+    assert!(
+        (44..=61).contains(&began.elapsed().as_secs()),
+        "10 s, 20 s and 25 s, each jittered: {:?}",
+        began.elapsed()
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -144,15 +157,21 @@ impl Middleware for Layer {
 async fn middleware_wraps_handlers_and_sends_outermost_first() {
     let seen = Seen::default();
     let echo = |text: String| async move { if text.starts_with("bad") { Err("bad") } else { Ok(text) } };
-    let app = app("").middleware(Layer("A", seen.clone())).middleware(Layer("B", seen.clone())).process("in", "out", echo);
+    let app =
+        app("").middleware(Layer("A", seen.clone())).middleware(Layer("B", seen.clone())).process("in", "out", echo);
     let harness = start(app, &["good", "bad"]).await;
     let outputs = harness.outputs("out").await.unwrap();
     assert_eq!(texts(&outputs), ["goodAB"]);
     assert_eq!((outputs[0].headers().get_str("A"), outputs[0].headers().get_str("B")), (Some("out"), Some("out")));
-    let expected = ["B handled true", "A handled true", "B sent true", "A sent true", "B handled false", "A handled false"];
+    let expected =
+        ["B handled true", "A handled true", "B sent true", "A sent true", "B handled false", "A handled false"];
     assert_eq!(seen.all(), expected);
     let dead = harness.dead_letters("in").await.unwrap();
-    assert_eq!((dead[0].message.payload().as_ref(), dead[0].attempts), (&b"bad"[..], Some(1)), "as it arrived, and at once");
+    assert_eq!(
+        (dead[0].message.payload().as_ref(), dead[0].attempts),
+        (&b"bad"[..], Some(1)),
+        "as it arrived, and at once"
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -9,7 +9,9 @@ use crate::{Seen, advance, app, start};
 #[tokio::test(start_paused = true)]
 async fn a_slow_handler_is_logged_again_and_again_and_then_dead_lettered() {
     let (logs, name) = (Logs::capture(), fresh("slow"));
-    let app = App::from_yaml(&format!("default-binder: memory\nbindings: {{ {name}: {{ group: g, consumer: {{ warn-after: 3m }} }} }}"));
+    let app = App::from_yaml(&format!(
+        "default-binder: memory\nbindings: {{ {name}: {{ group: g, consumer: {{ warn-after: 3m }} }} }}"
+    ));
     let harness = start(app.unwrap().consume(&name, std::future::pending::<()>), &[]).await;
     harness.send(&name, "job").await.unwrap();
     let dead = harness.dead_letters(&name).await.unwrap();
@@ -44,14 +46,15 @@ async fn server(memory: &Memory, priority: u8, add_handler: impl FnOnce(App) -> 
 #[tokio::test]
 async fn a_stuck_thread_keeps_its_worker_takes_no_job_and_fails_liveness() {
     let (memory, seen, release) = (Memory::new(), Seen::default(), Arc::new(Barrier::new(2)));
-    let stubborn = blocking(|job: String, cancellation: Cancellation, State((seen, release)): State<(Seen, Arc<Barrier>)>| {
-        if job == "stuck" {
-            release.wait();
-            seen.note(format!("cancelled: {}", cancellation.is_cancelled()));
-        } else {
-            seen.note("primary");
-        }
-    });
+    let stubborn =
+        blocking(|job: String, cancellation: Cancellation, State((seen, release)): State<(Seen, Arc<Barrier>)>| {
+            if job == "stuck" {
+                release.wait();
+                seen.note(format!("cancelled: {}", cancellation.is_cancelled()));
+            } else {
+                seen.note("primary");
+            }
+        });
     let primary = server(&memory, 10, |app| app.state((seen.clone(), release.clone())).consume("in", stubborn)).await;
     let noted = seen.clone();
     let _backup = server(&memory, 5, |app| app.consume("in", move || std::future::ready(noted.note("backup")))).await;

@@ -36,7 +36,9 @@ async fn a_full_queue_makes_sends_wait_and_then_fail_and_shows_meanwhile() {
     let (results, ()) = tokio::join!(out.send_all((0..1000).map(Json)), meanwhile);
 
     assert!(results[..2].iter().all(Result::is_ok));
-    assert!(results[2..].iter().all(|result| result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Backpressure)));
+    assert!(
+        results[2..].iter().all(|result| result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Backpressure))
+    );
     assert_eq!(results.len(), 1000);
     assert!((30..=60).contains(&began.elapsed().as_secs()), "not a timeout for each: {:?}", began.elapsed());
     assert!(!logs.matching(&["WARN", "backpressure", &name]).is_empty());
@@ -69,14 +71,18 @@ async fn an_output_waits_past_every_timeout_without_another_attempt() {
     advance(3600).await;
     service.start("drain").await.unwrap();
     advance(5).await;
-    assert_eq!(seen.all(), ["relayed a on attempt 1", "relayed b on attempt 1", "relayed c on attempt 1", "a", "b", "c"]);
+    assert_eq!(
+        seen.all(),
+        ["relayed a on attempt 1", "relayed b on attempt 1", "relayed c on attempt 1", "a", "b", "c"]
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn on_unroutable_decides_what_a_send_to_nobody_does() {
     for (policy, expected) in [("fail", Err(ErrorKind::Unroutable)), ("warn", Ok(())), ("ignore", Ok(()))] {
         let (logs, name) = (Logs::capture(), fresh("out"));
-        let yaml = format!("default-binder: memory\nbindings: {{ {name}: {{ producer: {{ on-unroutable: {policy} }} }} }}");
+        let yaml =
+            format!("default-binder: memory\nbindings: {{ {name}: {{ producer: {{ on-unroutable: {policy} }} }} }}");
         let service = App::from_yaml(&yaml).unwrap().start().await.unwrap();
         assert_eq!(service.sender(&name).unwrap().send("hello").await.map_err(|error| error.kind()), expected);
         assert_eq!(logs.matching(&["unroutable", &name]).len(), usize::from(policy == "warn"));
@@ -104,7 +110,10 @@ async fn the_bindings_content_type_replaces_an_implied_one_only() {
     out.send(Json(1)).await.unwrap();
     out.send(Message::new("1").with_content_type("text/csv")).await.unwrap();
     let outputs = harness.outputs("out").await.unwrap();
-    assert_eq!(outputs.iter().map(|it| it.content_type().unwrap()).collect::<Vec<_>>(), ["application/vnd.job+json", "text/csv"]);
+    assert_eq!(
+        outputs.iter().map(|it| it.content_type().unwrap()).collect::<Vec<_>>(),
+        ["application/vnd.job+json", "text/csv"]
+    );
 }
 
 #[tokio::test(start_paused = true)]

@@ -32,7 +32,8 @@ async fn each_span_is_the_child_of_the_one_before() {
     tracing_subscriber::registry().with(layer).with(tracing_subscriber::filter::LevelFilter::INFO).init();
 
     let (prefix, binders) = (fresh("trace"), Broker::ALL.map(Broker::binder_yaml).join("\n  "));
-    let config = Config::builder().yaml(format!("binders:\n  {binders}")).yaml(include_str!("../../examples/bridge.yaml"));
+    let config =
+        Config::builder().yaml(format!("binders:\n  {binders}")).yaml(include_str!("../../examples/bridge.yaml"));
     let copy = |message: Message| async move { message.payload().clone() };
     let app = App::new(config.environment([("PREFIX", &prefix)]).build().unwrap())
         .process("rabbit-in", "kafka-out", copy)

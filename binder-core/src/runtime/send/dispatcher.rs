@@ -33,6 +33,7 @@ pub(super) struct Dispatcher {
     permits: usize,
     /// Failures and refusals since a send was last confirmed.
     setbacks: u32,
+    last_confirmed: Option<Instant>,
     needs_provisioning: bool,
     pressure: Pressure,
     warned_of_unroutable: Option<Instant>,
@@ -56,6 +57,7 @@ impl Dispatcher {
             next_review: Instant::now(),
             permits: 0,
             setbacks: 0,
+            last_confirmed: None,
             needs_provisioning: false,
             pressure: Pressure::default(),
             warned_of_unroutable: None,
@@ -162,7 +164,7 @@ impl Dispatcher {
                 continue;
             };
             if result.is_ok() {
-                self.setbacks = 0;
+                (self.setbacks, self.last_confirmed) = (0, Some(now));
             }
             if let Some(mut send) = self.outbox.end(id) {
                 answer(&self.outlet, &mut send, result, now);
@@ -248,6 +250,9 @@ impl Dispatcher {
     fn review(&mut self) {
         self.admit();
         let (now, wanted, timed_out) = (Instant::now(), self.outlet.status.wanted(), self.outlet.timed_out());
+        if let Some(confirmed) = self.last_confirmed.take().filter(|_| !self.pressure.is_on()) {
+            self.outbox.extend_untried(confirmed + self.outlet.send_timeout);
+        }
         self.give_up_on(|send| match (wanted, send.deadline) {
             (_, Some(deadline)) if deadline <= now => Some(timed_out.clone()),
             (Wanted::Stopped(_), Some(_)) => Some(stopped()),

@@ -7,6 +7,8 @@ mod outlet;
 mod pressure;
 mod sender;
 mod target;
+#[cfg(test)]
+mod tests;
 mod waiter;
 
 pub(crate) use outlet::Outlet;

@@ -21,6 +21,7 @@ struct Entry {
     send: Pending,
     sequence: u64,
     turn: Turn,
+    tries: u32,
     is_with_broker: bool,
     was_unroutable: bool,
 }
@@ -60,7 +61,8 @@ impl Outbox {
         };
         let sequence = self.next_sequence;
         self.next_sequence += 1;
-        let id = self.entries.insert(Entry { send, sequence, turn, is_with_broker: false, was_unroutable: false });
+        let id =
+            self.entries.insert(Entry { send, sequence, turn, tries: 0, is_with_broker: false, was_unroutable: false });
         self.queue.push(turn, id);
     }
 
@@ -71,7 +73,7 @@ impl Outbox {
         }
         let (_, id) = self.queue.pop()?;
         let entry = self.entries.get_mut(id)?;
-        entry.is_with_broker = true;
+        (entry.is_with_broker, entry.tries) = (true, entry.tries.saturating_add(1));
         self.with_broker += 1;
         Some((id, entry.send.outgoing.clone()))
     }
@@ -123,6 +125,14 @@ impl Outbox {
     /// Every send, so that the caller can give up on some by taking their answers. Follow it with [`sweep`](Self::sweep).
     pub(crate) fn sends(&mut self) -> impl Iterator<Item = &mut Pending> {
         self.entries.iter_mut().map(|(_, entry)| &mut entry.send)
+    }
+
+    /// Gives the sends that have only ever waited behind their key until at least this time. They are not the broker's to
+    /// answer yet, so they must not time out while it is confirming those ahead of them.
+    pub(crate) fn extend_untried(&mut self, deadline: Instant) {
+        for (_, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.turn.is_some() && entry.tries == 0) {
+            entry.send.deadline = entry.send.deadline.map(|own| own.max(deadline));
+        }
     }
 
     /// Forgets the sends that were given up on and are not with the broker.
