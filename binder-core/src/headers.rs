@@ -157,8 +157,23 @@ impl fmt::Debug for Headers {
 /// The last value of a repeated name wins.
 impl<N: Into<String>, V: Into<HeaderValue>> FromIterator<(N, V)> for Headers {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(entries: I) -> Self {
-        let mut headers = Self::new();
-        entries.into_iter().for_each(|(name, value)| headers.insert(name, value));
-        headers
+        let mut entries: Vec<(String, HeaderValue)> =
+            entries.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        // Sorted, because looking each name up would be quadratic in what a broker can supply.
+        entries.reverse();
+        entries.sort_by(|(a, _), (b, _)| a.cmp(b));
+        entries.dedup_by(|(a, _), (b, _)| a == b);
+        Self((!entries.is_empty()).then(|| Arc::new(entries)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_value_of_a_repeated_name_wins() {
+        let headers: Headers = [("b", 1), ("a", 2), ("b", 3)].into_iter().collect();
+        assert_eq!(headers.iter().collect::<Vec<_>>(), [("a", &HeaderValue::Int(2)), ("b", &HeaderValue::Int(3))]);
     }
 }

@@ -45,7 +45,7 @@ async fn a_job_goes_from_http_to_its_result_through_an_outage_and_a_shutdown() {
     eventually("it is ready again", async || request(address, "GET /health", "").await.0 == 200).await;
     assert!(shows(r#"multibinder_reconnects_total{binding="jobs-in"} 1"#).await);
 
-    assert_eq!(request(address, "POST /jobs", r#"{"below": 1000000}"#).await.0, 202);
+    assert_eq!(request(address, "POST /jobs", r#"{"below": 200000}"#).await.0, 202);
     eventually("the job has begun", async || {
         let metrics = request(address, "GET /metrics", "").await.1;
         metrics
@@ -64,6 +64,6 @@ async fn a_job_goes_from_http_to_its_result_through_an_outage_and_a_shutdown() {
             }
         }
     });
-    assert_eq!(last.await, json!({"below": 1_000_000, "primes": 78_498}));
+    assert_eq!(last.await, json!({"below": 200_000, "primes": 17_984}));
     reports.shutdown().await.unwrap();
 }

@@ -198,3 +198,15 @@ async fn the_harness_needs_no_variables_and_keeps_two_brokers_apart() {
     assert_eq!(harness.next_output("out").await.unwrap().payload(), "order");
     assert_eq!(harness.outputs("out").await.unwrap(), []);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_replay_is_skipped_only_by_other_groups_of_its_own_destination() {
+    let harness = start(app("").process("in", "out", |message: Message| async { message }), &[]).await;
+    for (text, group, destination) in
+        [("ours", "workers", "jobs"), ("theirs", "other", "jobs"), ("copied", "other", "up")]
+    {
+        let marked = Message::new(text).with_header("multibinder-replay-for", group);
+        harness.send("in", marked.with_header("multibinder-replay-on", destination)).await.unwrap();
+    }
+    assert_eq!(harness.outputs("out").await.unwrap(), [Message::new("ours"), Message::new("copied")]);
+}

@@ -138,7 +138,9 @@ impl Status {
             is_fatal = condition.fatal().is_some();
         });
         match (before, after) {
-            (before, Some(error)) if !is_fatal && before.as_ref().map(Error::kind) != Some(error.kind()) => {
+            // Whoever waits for the first attempt is given its error.
+            (None, Some(_)) if is_fatal => {}
+            (before, Some(error)) if before.as_ref().map(Error::kind) != Some(error.kind()) => {
                 warn!(binding = self.binding, error = error.to_string(), "the binding is down, and is being retried");
             }
             (Some(_), None) if is_up => {

@@ -175,12 +175,13 @@ impl Replay<'_> {
 
     /// The message as it was before it failed.
     fn revive(&self, mut message: Message) -> Message {
-        const OURS: [&str; 5] = [wire::ATTEMPTS, wire::ORIGIN, wire::GROUP, wire::FAILED_AT, wire::REPLAY_FOR];
+        const OURS: [&str; 4] = [wire::ATTEMPTS, wire::ORIGIN, wire::GROUP, wire::FAILED_AT];
         const SPRINGS: [&str; 2] = ["x-exception-", "x-original-"];
         let headers = message.headers_mut();
         headers.retain(|name| !OURS.contains(&name) && !SPRINGS.iter().any(|prefix| name.starts_with(prefix)));
         if !self.source.link.capabilities.replays_to_group {
             headers.insert(wire::REPLAY_FOR, self.group);
+            headers.insert(wire::REPLAY_ON, self.source.spec.destination.as_str());
         }
         message
     }

@@ -120,7 +120,7 @@ impl Service {
     pub async fn pause(&self, binding: &str) -> Result<()> {
         self.command(binding, |_| Wanted::Paused)?;
         self.until_consumers(binding, |condition| {
-            condition.attachments.iter().all(|it| matches!(it, Attachment::Detached | Attachment::Holding))
+            condition.attachments.iter().all(|it| !matches!(it, Attachment::Up | Attachment::Occupied))
         })
         .await;
         Ok(())

@@ -25,6 +25,8 @@ pub const GROUP: &str = "multibinder-group";
 pub const FAILED_AT: &str = "multibinder-failed-at";
 /// On a replay that reaches every group: the one that it is for.
 pub const REPLAY_FOR: &str = "multibinder-replay-for";
+/// Beside [`REPLAY_FOR`]: the one destination where it counts, since other clients copy headers to their outputs.
+pub const REPLAY_ON: &str = "multibinder-replay-on";
 
 /// Java's `String.hashCode()` of these bytes read as UTF-8.
 pub fn java_string_hash(text: &[u8]) -> i32 {

@@ -90,7 +90,6 @@ async fn persist(
 
 fn annotate(spec: &ConsumerSpec, mut message: Message, failure: &Failure) -> Message {
     let headers = message.headers_mut();
-    headers.remove(wire::REPLAY_FOR);
     headers.insert(wire::ERROR, &failure.reason[..failure.reason.floor_char_boundary(REASON_LIMIT)]);
     headers.insert(wire::ATTEMPTS, failure.attempts);
     headers.insert(wire::ORIGIN, spec.destination.as_str());

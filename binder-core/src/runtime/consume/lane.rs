@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Consumer;
@@ -17,6 +17,8 @@ use crate::{Error, Result};
 
 /// A session that lasts this long starts the backoff afresh.
 const STEADY: Duration = Duration::from_secs(5);
+/// How often a lane that waits for a worker sees to the connection, which health would otherwise show as lost.
+const OCCUPIED_CHECK: Duration = Duration::from_secs(2);
 
 pub(super) struct Lane {
     consumer: Arc<Consumer>,
@@ -54,13 +56,15 @@ impl Lane {
         let status = &self.consumer.status;
         let serve = async {
             loop {
-                status.until_wanted(|wanted| wanted == Wanted::Running).await;
+                if status.wanted() != Wanted::Running {
+                    self.report(Attachment::Detached);
+                    status.until_wanted(|wanted| wanted == Wanted::Running).await;
+                }
                 tokio::select! {
                     biased;
                     () = status.until_wanted(|wanted| !self.stays_attached(wanted)) => {}
                     () = self.stay_attached() => {}
                 }
-                self.report(Attachment::Detached);
             }
         };
         tokio::select! {
@@ -83,8 +87,9 @@ impl Lane {
         loop {
             // Under `spread` a consumer must not take a job that its worker cannot start.
             while self.consumer.spec.group.is_some() && !self.board.can_take_work(self.rank.is_some()) {
-                self.report(Attachment::Occupied);
-                self.board.worker_freed().await;
+                let connected = self.consumer.status.link.with_binder(|_| async { Ok(()) }).await;
+                self.report(connected.map_or_else(Attachment::Down, |()| Attachment::Occupied));
+                let _ = timeout(OCCUPIED_CHECK, self.board.worker_freed()).await;
             }
             let (began, mut window) = (Instant::now(), self.window.subscribe());
             let slot = Slot::new(self.rank, *window.borrow_and_update());

@@ -15,8 +15,8 @@ use super::watchdog::{Due, Watched, watch};
 use super::{Consumer, is_revoked, outputs};
 use crate::handler::{Context, Outcome, call_through};
 use crate::runtime::trace;
-use crate::spi::{Delivery, Settlement, wire};
-use crate::{Error, ErrorKind, HandlerError};
+use crate::spi::{ConsumerSpec, Delivery, Settlement, wire};
+use crate::{Error, ErrorKind, HandlerError, Message};
 
 /// How long a blocking handler has to obey its cancellation before its worker counts as stuck.
 const OBEY_LIMIT: Duration = Duration::from_millis(250);
@@ -44,10 +44,13 @@ impl Worker {
 
     /// Sees every delivery off. The worker and their keys stay taken through the pauses between attempts.
     async fn work(&self, session: &Arc<Session>, deliveries: &mut Vec<Delivery>, failed: &mut Vec<Delivery>) {
+        let spec = &self.consumer.spec;
+        let for_others = deliveries.extract_if(.., |delivery| take_replay_mark(spec, &mut delivery.message));
+        for_others.for_each(|delivery| session.settle(delivery, Settlement::Ack));
         if deliveries.iter().any(|delivery| self.screen(delivery).is_some()) {
             Box::pin(self.set_aside(session, deliveries)).await;
         }
-        let (spec, mut attempt, mut retrying) = (&self.consumer.spec, 1, None);
+        let (mut attempt, mut retrying) = (1, None);
         while !deliveries.is_empty() {
             let span = trace::process_span(&self.consumer.status.link.spec.kind, spec, deliveries, attempt);
             let Some(outcomes) = self.attempt(session, deliveries, attempt, &span).await else { return };
@@ -85,10 +88,8 @@ impl Worker {
     /// What becomes of a delivery that the handler must not see: a settlement, or the reason for a dead letter.
     fn screen(&self, delivery: &Delivery) -> Option<Result<Settlement, String>> {
         let spec = &self.consumer.spec;
-        let replay_for = delivery.message.headers().get_str(wire::REPLAY_FOR);
         match (&delivery.defect, delivery.count.zip(spec.max_deliveries)) {
             _ if is_revoked(delivery) => Some(Ok(Settlement::Return)),
-            _ if replay_for.is_some() && replay_for != spec.group.as_deref() => Some(Ok(Settlement::Ack)),
             (Some(defect), _) => Some(Err(defect.to_string())),
             (None, Some((count, most))) if count > most => {
                 Some(Err(format!("delivered {} times without being settled (`max-deliveries` is {most})", count - 1)))
@@ -183,4 +184,12 @@ impl Worker {
     async fn give_up(&self, session: &Arc<Session>, delivery: Delivery, reason: String, attempts: u32) {
         Box::pin(dead_letter::write(&self.consumer, session, delivery, Failure { reason, attempts })).await;
     }
+}
+
+/// Takes a replay's mark off, so that it travels no further, and says whether the replay was for another group.
+fn take_replay_mark(spec: &ConsumerSpec, message: &mut Message) -> bool {
+    let Some(group) = message.headers_mut().remove(wire::REPLAY_FOR) else { return false };
+    let is_for_here =
+        message.headers_mut().remove(wire::REPLAY_ON).is_some_and(|on| on.as_str() == Some(&spec.destination));
+    is_for_here && group.as_str() != spec.group.as_deref()
 }

@@ -68,6 +68,8 @@ impl Dispatcher {
     pub(super) async fn run(mut self) {
         let outlet = Arc::clone(&self.outlet);
         let status = &outlet.status;
+        // Nobody waits for the first attempt of one that opens on demand, so no failure of it is fatal.
+        status.condition.send_modify(|condition| condition.has_been_up = outlet.target.opens_on_demand());
         loop {
             while outlet.target.opens_on_demand() && self.outbox.len() == 0 && !self.is_finished() {
                 status.report(0, Attachment::Detached);
