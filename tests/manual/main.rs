@@ -51,10 +51,11 @@ fn every_yaml_example_passes_check() {
 
 #[test]
 fn every_page_with_rust_is_a_doctest() {
-    let facade = std::fs::read_to_string(root().join("src/lib.rs")).unwrap();
+    let crates = ["src/lib.rs", "binder-conformance/src/lib.rs"];
+    let sources = crates.map(|path| std::fs::read_to_string(root().join(path)).unwrap()).concat();
     for (path, _) in pages().iter().filter(|(_, page)| blocks(page, "rust").next().is_some()) {
         let relative = path.strip_prefix(root()).unwrap().display();
-        assert!(facade.contains(&format!("\"../{relative}\"")), "src/lib.rs does not include {relative}");
+        assert!(sources.contains(&format!("../{relative}\"")), "no doctest includes {relative}");
     }
 }
 

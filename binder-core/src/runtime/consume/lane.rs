@@ -62,7 +62,7 @@ impl Lane {
                 }
                 tokio::select! {
                     biased;
-                    () = status.until_wanted(|wanted| !self.stays_attached(wanted)) => {}
+                    () = status.until_wanted(|wanted| !self.consumer.stays_attached(wanted)) => {}
                     () = self.stay_attached() => {}
                 }
             }
@@ -74,11 +74,6 @@ impl Lane {
             () = serve => {}
         }
         self.board.close();
-    }
-
-    /// A paused group member leaves its share to the others. A private subscription would end, so it holds on.
-    fn stays_attached(&self, wanted: Wanted) -> bool {
-        wanted == Wanted::Running || (wanted == Wanted::Paused && self.consumer.spec.group.is_none())
     }
 
     /// Keeps a session open, without end.

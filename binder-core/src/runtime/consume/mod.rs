@@ -82,6 +82,11 @@ impl Consumer {
         (workers.len(), workers.iter().filter(|due| due.has_passed()).count())
     }
 
+    /// A paused group member leaves its share to the others. A private subscription would end, so it holds on.
+    fn stays_attached(&self, wanted: Wanted) -> bool {
+        wanted == Wanted::Running || (wanted == Wanted::Paused && self.spec.group.is_none())
+    }
+
     fn enrol_worker(&self) -> Arc<Due> {
         let (due, mut workers) = (Arc::new(Due::new()), self.workers.lock());
         workers.retain(|worker| worker.strong_count() > 0);

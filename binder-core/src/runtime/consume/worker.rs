@@ -36,6 +36,11 @@ impl Worker {
     pub(super) async fn run(self) {
         let (mut hand, mut scratch) = (Hand::default(), Vec::new());
         while let Some(session) = self.board.next(&mut hand).await {
+            // The lane does the same, but may not have woken yet.
+            if !self.consumer.stays_attached(self.consumer.status.wanted()) {
+                self.board.retire(&session);
+                session.settle_all(hand.deliveries.drain(..), Settlement::Return);
+            }
             self.work(&session, &mut hand.deliveries, &mut scratch).await;
             // Handlers that never wait would otherwise keep this thread from the pump.
             tokio::task::coop::consume_budget().await;
