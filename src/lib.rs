@@ -50,6 +50,7 @@ mod manual {
         configuration = "../docs/configuration.md",
         handlers = "../docs/handlers.md",
         operations = "../docs/operations.md",
+        spring_migration = "../docs/spring-migration.md",
         testing = "../docs/testing.md",
     }
 }
