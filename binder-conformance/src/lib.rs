@@ -28,3 +28,8 @@ mod suite;
 pub use failure::Failure;
 pub use fault::{Fault, Target};
 pub use suite::Suite;
+
+/// Makes the manual's example a doctest.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/writing-a-binder.md")]
+mod manual {}

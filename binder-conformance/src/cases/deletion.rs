@@ -14,14 +14,7 @@ pub(super) async fn what_was_deleted_is_provisioned_again(case: &Case<'_>) -> Ou
     case.begin_fault().await;
     case.end_fault().await;
 
-    // Until the group exists again, a send may fail or reach nobody.
-    let probe = async {
-        while case.log().of("probe").is_empty() {
-            let _ = sender.send(keyed("probe")).await;
-            case.breathe().await;
-        }
-    };
-    case.patiently("messages flow again", probe).await?;
+    case.until_messages_flow(&sender, "a").await?;
 
     let after = numbered("after", 12);
     send(&sender, after.iter().map(plain).chain([keyed("bad")])).await?;

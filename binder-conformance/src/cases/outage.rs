@@ -34,7 +34,7 @@ pub(super) async fn health_tells_the_truth_and_nothing_is_lost(case: &Case<'_>) 
             case.until_health(server, "it is ready again", |health| health.is_ready()).await?;
         }
     }
-    case.until_all_take_part(&sender, &["private"]).await?;
+    case.until_messages_flow(&sender, "private").await?;
     case.ensure_no_dead_letters(&input).await
 }
 

@@ -56,7 +56,7 @@ impl Case<'_> {
         Ok(())
     }
 
-    /// Sends rounds of messages until these servers all get some of one round, which shows that a group has settled.
+    /// Sends rounds of messages until these members all get some of one round, which shows that it has settled.
     pub(crate) async fn until_all_take_part(&self, sender: &Sender, servers: &[&str]) -> Outcome {
         let probe = async {
             for round in 0.. {
@@ -72,6 +72,17 @@ impl Case<'_> {
             Ok(())
         };
         self.patiently(&format!("{servers:?} all get messages"), probe).await?
+    }
+
+    /// Sends until anything reaches this server. Until its subscription exists again, a send may fail or reach nobody.
+    pub(crate) async fn until_messages_flow(&self, sender: &Sender, server: &str) -> Outcome {
+        let probe = async {
+            while self.log().on(server).of("probe").is_empty() {
+                let _ = sender.send(keyed("probe")).await;
+                self.breathe().await;
+            }
+        };
+        self.patiently(&format!("messages flow again to {server}"), probe).await
     }
 
     pub(crate) async fn until_health(&self, server: &str, what: &str, condition: impl Fn(&Health) -> bool) -> Outcome {
