@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use multibinder::{App, Config, ConfigBuilder, Service};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::arguments::{Connection, Sources};
 use crate::failure::Failure;
@@ -50,9 +50,10 @@ impl Connection {
         Ok(timeout(self.connect_timeout, app.start()).await.map_err(|_| self.gave_up(None))??)
     }
 
-    pub(crate) async fn ready(&self, service: &Service) -> Result<(), Failure> {
+    /// Waits for what is left of `--connect-timeout`, counted from `since`.
+    pub(crate) async fn ready(&self, service: &Service, since: Instant) -> Result<(), Failure> {
         let cause = |_| self.gave_up(service.health().bindings().iter().find_map(|binding| binding.error.clone()));
-        Ok(timeout(self.connect_timeout, service.ready()).await.map_err(cause)??)
+        Ok(timeout_at(since + self.connect_timeout, service.ready()).await.map_err(cause)??)
     }
 
     /// Repeats an operation for as long as it fails in a way that may pass.

@@ -1,10 +1,15 @@
 //! Data to stdout; logs and progress to stderr.
 
+use std::fmt;
 use std::io::{self, IsTerminal, Write};
 use std::sync::LazyLock;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use tracing::field::Field;
+use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::failure::Failure;
 
@@ -22,7 +27,7 @@ impl Write for Stderr {
         PROGRESS.suspend(|| io::stderr().write(bytes))
     }
 
-    fn write_fmt(&mut self, text: std::fmt::Arguments<'_>) -> io::Result<()> {
+    fn write_fmt(&mut self, text: fmt::Arguments<'_>) -> io::Result<()> {
         self.write_all(text.to_string().as_bytes())
     }
 
@@ -31,12 +36,30 @@ impl Write for Stderr {
     }
 }
 
-pub(crate) fn start_logging() {
+/// `overrides` are the keys that the command sets by itself, with their values.
+pub(crate) fn start_logging(overrides: &'static [(&str, &str)]) {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(DEFAULT_LOG_FILTER));
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(|| Stderr);
     // Its own complaint about a closed stderr would panic.
     let logger = logger.log_internal_errors(false);
-    if io::stderr().is_terminal() { logger.init() } else { logger.with_ansi(false).init() }
+    let logger = if io::stderr().is_terminal() { logger } else { logger.with_ansi(false) };
+    logger.finish().with(HideWarningsAbout(overrides)).init();
+}
+
+/// A warning about a value that the user did not choose, and cannot change, would only mislead.
+struct HideWarningsAbout(&'static [(&'static str, &'static str)]);
+
+impl<S: Subscriber> Layer<S> for HideWarningsAbout {
+    fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
+        let mut is_hidden = false;
+        if *event.metadata().level() == Level::WARN {
+            event.record(&mut |field: &Field, text: &dyn fmt::Debug| {
+                let names = |key| format!("{text:?}").contains(&format!("`: `{key}` "));
+                is_hidden |= field.name() == "message" && self.0.iter().any(|(key, _)| names(key));
+            });
+        }
+        !is_hidden
+    }
 }
 
 /// A counter on the terminal, until it is dropped.

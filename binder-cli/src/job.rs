@@ -103,7 +103,7 @@ pub(crate) struct Job<'a> {
 impl Job<'_> {
     /// Feeds it the payload, waits until it has exited and closed a captured stdout, and gives what it wrote there.
     pub(crate) async fn finish(mut self, payload: &[u8]) -> Result<Vec<u8>, HandlerError> {
-        let (name, stdin, stdout) = (&self.program.name, self.child.stdin.take(), self.child.stdout.take());
+        let (stdin, stdout) = (self.child.stdin.take(), self.child.stdout.take());
         let feed = async {
             if let Some(mut stdin) = stdin {
                 // A command need not read its input: its exit code says how it went.
@@ -113,7 +113,7 @@ impl Job<'_> {
         };
         let exit = async {
             let status = self.child.wait().await?;
-            let reason = format!("{name:?} ended with {status}");
+            let reason = format!("the command ended with {status}");
             match status.code() {
                 Some(0) => Ok(()),
                 Some(BAD_INPUT) => Err(HandlerError::permanent(reason)),
@@ -121,19 +121,19 @@ impl Job<'_> {
             }
         };
         tokio::select! {
-            ended = async { tokio::try_join!(exit, capture(stdout, name)) } => ended.map(|((), output)| output),
+            ended = async { tokio::try_join!(exit, capture(stdout)) } => ended.map(|((), output)| output),
             never = feed => never,
         }
     }
 }
 
-async fn capture(stdout: Option<ChildStdout>, name: &OsStr) -> Result<Vec<u8>, HandlerError> {
+async fn capture(stdout: Option<ChildStdout>) -> Result<Vec<u8>, HandlerError> {
     let mut output = Vec::new();
     if let Some(stdout) = stdout {
         stdout.take(MAX_OUTPUT as u64 + 1).read_to_end(&mut output).await?;
     }
     if output.len() > MAX_OUTPUT {
-        return Err(HandlerError::permanent(format!("{name:?} wrote more than the limit of 16 MiB to stdout")));
+        return Err(HandlerError::permanent("the command wrote more than the limit of 16 MiB to stdout"));
     }
     Ok(output)
 }

@@ -25,7 +25,7 @@ use crate::failure::Failure;
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let arguments = Arguments::parse();
-    console::start_logging();
+    console::start_logging(if matches!(arguments.command, Command::Receive(_)) { receive::OVERRIDES } else { &[] });
     let code = match run(arguments.command).await {
         Ok(()) | Err(Failure::ReaderLeft) => 0,
         Err(Failure::Runtime(message)) => complain(&message, 1),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use multibinder::{HandlerError, Message, Service};
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, MutexGuard, Notify};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::arguments::Receive;
@@ -16,7 +16,7 @@ use crate::record;
 use crate::signals::Signals;
 
 /// A slow reader is no failure of the message, and nor is having been given back by many earlier runs.
-const OVERRIDES: &[(&str, &str)] = &[
+pub(crate) const OVERRIDES: &[(&str, &str)] = &[
     ("auto-startup", "true"),
     ("batch", "off"),
     ("max-deliveries", "unlimited"),
@@ -34,28 +34,35 @@ pub(crate) async fn run(arguments: &Receive) -> Result<(), Failure> {
         move |message: Message| output.clone().write(message)
     };
     let app = arguments.connection.sources.app_for_consumer(&arguments.binding, OVERRIDES)?;
-    let service = arguments.connection.start(app.consume(&arguments.binding, handler)).await?;
     Signals::around(async |signals| {
+        let began = Instant::now();
+        let service = tokio::select! {
+            started = arguments.connection.start(app.consume(&arguments.binding, handler)) => started?,
+            () = signals.first() => return output.between_lines().await.map(drop),
+        };
         let ended = tokio::select! {
-            ended = watch(arguments, &service, &output) => ended,
+            ended = watch(arguments, &service, &output, began) => ended,
             () = output.finished.notified() => Ok(()),
             () = signals.first() => Ok(()),
         };
-        // With the lock held no handler is writing, so cancelling them all gives back exactly what was not written.
-        let mut state = timeout(LAST_LINE_GRACE, output.state.lock()).await;
+        // Cancelling the handlers between two lines gives back exactly what was not written.
+        let state = output.between_lines().await;
         let closed = service.shutdown_within(Duration::ZERO).await;
-        match &mut state {
-            Ok(state) => ended.and(closed.map_err(Failure::from)).and(state.failure.take().map_or(Ok(()), Err)),
-            Err(_) => Err(Failure::Runtime("nothing reads stdout, so the last line may be cut short".into())),
-        }
+        ended.and(closed.map_err(Failure::from))?;
+        state?.failure.take().map_or(Ok(()), Err)
     })
     .await
 }
 
 /// Returns when `--idle-exit` has passed, or the broker was not there in time.
-async fn watch(arguments: &Receive, service: &Service, output: &Output) -> Result<(), Failure> {
+async fn watch(
+    arguments: &Receive,
+    service: &Service,
+    output: &Output,
+    mut away_since: Instant,
+) -> Result<(), Failure> {
     loop {
-        arguments.connection.ready(service).await?;
+        arguments.connection.ready(service, away_since).await?;
         tracing::info!("receiving from `{}`", arguments.binding);
         let Some(patience) = arguments.idle_exit else { return pending().await };
         let mut quiet_since = Instant::now();
@@ -70,6 +77,7 @@ async fn watch(arguments: &Receive, service: &Service, output: &Output) -> Resul
         if service.health().is_ready() {
             return Ok(());
         }
+        away_since = Instant::now();
     }
 }
 
@@ -92,6 +100,12 @@ struct State {
 impl Output {
     fn new(arguments: &Receive) -> Self {
         Self { json: arguments.json, count: arguments.count, state: Mutex::default(), finished: Notify::new() }
+    }
+
+    /// Waits for the line that is being written. No other is begun while the guard is held.
+    async fn between_lines(&self) -> Result<MutexGuard<'_, State>, Failure> {
+        let stuck = |_| Failure::Runtime("nothing reads stdout, so the last line may be cut short".into());
+        timeout(LAST_LINE_GRACE, self.state.lock()).await.map_err(stuck)
     }
 
     /// The handler. It never fails, since that would count against the message: it waits to be cancelled instead.

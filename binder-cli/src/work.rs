@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use multibinder::{App, Attempt, HandlerError, Message, MessageId, State};
 use tokio::sync::SetOnce;
+use tokio::time::Instant;
 
 use crate::arguments::Work;
 use crate::connect::require_broker;
@@ -41,12 +42,13 @@ pub(crate) async fn run(arguments: &Work) -> Result<(), Failure> {
 }
 
 async fn serve(arguments: &Work, app: App, worker: &Worker, signals: &Signals) -> Result<(), Failure> {
+    let began = Instant::now();
     let service = tokio::select! {
         started = arguments.connection.start(app) => started?,
         () = signals.first() => return Ok(()),
     };
     let working = async {
-        arguments.connection.ready(&service).await?;
+        arguments.connection.ready(&service, began).await?;
         tracing::info!("waiting for jobs from `{}`", arguments.binding);
         pending().await
     };

@@ -42,7 +42,9 @@ async fn being_given_back_by_earlier_runs_does_not_dead_letter() {
 async fn idle_exit_drains_the_group(broker: Broker) {
     let site = Site::on(broker, "");
     site.send(0..10).await;
-    assert_eq!(sorted(site.run("receive in --idle-exit 10s").await.succeeded().lines()), sorted(0..10));
+    let received = site.run("receive in --idle-exit 10s").await.succeeded();
+    assert_eq!(sorted(received.lines()), sorted(0..10));
+    assert!(!received.stderr.contains("`timeout`"), "it warned of a setting of its own: {}", received.stderr);
     assert!(site.remaining("in").await.is_empty());
 }
 
