@@ -197,19 +197,3 @@ fn read_header(headers: &BorrowedHeaders, index: usize) -> Option<Header<'_, &[u
     IS_READING.set(false);
     header.ok().flatten()
 }
-
-/// The hash that Java's client takes modulo the partition count: murmur2 of the key, without the sign bit.
-pub(crate) fn java_key_hash(key: &[u8]) -> u32 {
-    const M: u32 = 0x5bd1_e995;
-    let (words, rest) = key.as_chunks();
-    let mut hash = 0x9747_b28c ^ key.len() as u32;
-    for &word in words {
-        let word = u32::from_le_bytes(word).wrapping_mul(M);
-        hash = hash.wrapping_mul(M) ^ (word ^ (word >> 24)).wrapping_mul(M);
-    }
-    if !rest.is_empty() {
-        hash = (hash ^ rest.iter().rfold(0, |tail, &byte| tail << 8 | u32::from(byte))).wrapping_mul(M);
-    }
-    hash = (hash ^ (hash >> 13)).wrapping_mul(M);
-    (hash ^ (hash >> 15)) & 0x7fff_ffff
-}

@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 
 use crate::binder::Session;
 use crate::client::{Log, forward_log};
-use crate::codec::{self, Encoder};
+use crate::codec::Encoder;
 use crate::errors::{self, REQUEST_TIMEOUT};
 use crate::monitor::TopicWatch;
 use crate::options::Properties;
@@ -122,7 +122,7 @@ impl KafkaProducer {
         };
         let partition = match position.and_then(|position| position.partition) {
             Some(partition) => partition % self.partitions,
-            None => outgoing.partition(self.partitions, codec::java_key_hash),
+            None => outgoing.partition(self.partitions, binder_core::spi::wire::murmur2_partition_hash),
         };
         (message, partition)
     }

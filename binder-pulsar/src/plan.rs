@@ -77,7 +77,7 @@ pub(crate) fn producer(spec: &ProducerSpec) -> Result<Plan> {
         "the limits under `pulsar.batching` have no effect while batching is off; set `pulsar.batching.enabled: true`",
     );
     warn_if(
-        spec.partitioner == Partitioner::Spring && options.hashing_scheme != HashingScheme::default(),
+        spec.partitioner != Partitioner::Native && options.hashing_scheme != HashingScheme::default(),
         "`pulsar.hashing-scheme` has no effect with `partitioner: spring`; remove one of them",
     );
     Ok(plan)

@@ -110,8 +110,8 @@ fn unhonoured_by_consumer(spec: &ConsumerSpec, plan: &Plan, link: &Link) -> Vec<
     }
     if spec.source.is_set("max-deliveries") && spec.max_deliveries.is_some() && !plan.counts_deliveries {
         warnings.push(format!(
-            "`max-deliveries` has no effect: {kind} does not count this binding's deliveries; use a kind of queue that \
-             does, such as a quorum queue on RabbitMQ"
+            "`max-deliveries` has no effect: {kind} does not count this binding's deliveries; use a quorum queue on \
+             RabbitMQ, or run each job in a child process with `multibinder work`"
         ));
     }
     if spec.source.is_set("start-from") && spec.start_from == StartFrom::Earliest && !link.capabilities.keeps_history {

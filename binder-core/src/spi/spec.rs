@@ -200,8 +200,10 @@ pub enum Partitioner {
     /// As the broker's Java client does it.
     #[default]
     Native,
-    /// As Spring Cloud Stream does it.
+    /// As Spring Cloud Stream does it from 5.1: murmur2 of the key's text.
     Spring,
+    /// As Spring Cloud Stream does it up to 5.0: the key's `hashCode()`.
+    SpringHashCode,
 }
 
 /// What a send does when no group exists to hold it.

@@ -35,7 +35,23 @@ pub fn java_string_hash(text: &[u8]) -> i32 {
         .fold(0, |hash: i32, unit| hash.wrapping_mul(31).wrapping_add(unit.into()))
 }
 
-/// What Spring takes modulo the partition count, given a key's `hashCode()`.
+/// What Kafka's Java client, and Spring from 5.1, take modulo the partition count: murmur2 without the sign bit.
+pub fn murmur2_partition_hash(key: &[u8]) -> u32 {
+    const M: u32 = 0x5bd1_e995;
+    let (words, rest) = key.as_chunks();
+    let mut hash = 0x9747_b28c ^ key.len() as u32;
+    for &word in words {
+        let word = u32::from_le_bytes(word).wrapping_mul(M);
+        hash = hash.wrapping_mul(M) ^ (word ^ (word >> 24)).wrapping_mul(M);
+    }
+    if !rest.is_empty() {
+        hash = (hash ^ rest.iter().rfold(0, |tail, &byte| tail << 8 | u32::from(byte))).wrapping_mul(M);
+    }
+    hash = (hash ^ (hash >> 13)).wrapping_mul(M);
+    (hash ^ (hash >> 15)) & 0x7fff_ffff
+}
+
+/// What Spring up to 5.0 takes modulo the partition count, given a key's `hashCode()`.
 pub fn spring_partition_hash(hash_code: i32) -> u32 {
     hash_code.checked_abs().map_or(0, i32::unsigned_abs)
 }

@@ -78,7 +78,10 @@ impl Addressing {
         match (value, self.partitioner) {
             (None, _) => Placement::Turn(self.keyless_turn.fetch_add(1, Ordering::Relaxed)),
             (Some(value), Partitioner::Native) => Placement::Key(key_bytes(&value)),
-            (Some(value), Partitioner::Spring) => Placement::Hash(wire::spring_partition_hash(java_hash_code(&value))),
+            (Some(value), Partitioner::Spring) => Placement::Hash(wire::murmur2_partition_hash(&key_bytes(&value))),
+            (Some(value), Partitioner::SpringHashCode) => {
+                Placement::Hash(wire::spring_partition_hash(java_hash_code(&value)))
+            }
         }
     }
 }
@@ -114,9 +117,9 @@ mod tests {
     }
 
     #[test]
-    fn springs_partitioner_hashes_as_java_does() {
+    fn older_springs_partitioner_is_javas_hash_code() {
         let spring = Addressing {
-            partitioner: Partitioner::Spring,
+            partitioner: Partitioner::SpringHashCode,
             key: Some("payload:customer.id".parse().unwrap()),
             ..Addressing::default()
         };
