@@ -1,0 +1,35 @@
+//! The client libraries with no framework: as their documentation shows them, and tuned as the yardstick.
+
+mod kafka;
+mod pulsar_documented;
+mod pulsar_tuned;
+mod rabbit;
+
+use anyhow::{Result, bail};
+use contender::{Broker, Job, Run, Scenario};
+use tokio::runtime::{Builder, Runtime};
+
+fn main() -> Result<()> {
+    let run = Run::from_stdin()?;
+    // One thread spares the tuned clients the wake-ups between tokio's workers.
+    let runtime = if run.job.tuned { Builder::new_current_thread().enable_all().build()? } else { Runtime::new()? };
+    match (run.job.broker, run.job.tuned) {
+        (Broker::Rabbit, false) => run.serve(runtime, rabbit::Documented),
+        (Broker::Rabbit, true) => run.serve(runtime, rabbit::Tuned),
+        (Broker::Kafka, false) => run.serve(runtime, kafka::Documented),
+        (Broker::Kafka, true) => run.serve(runtime, kafka::Tuned),
+        (Broker::Pulsar, false) => run.serve(runtime, pulsar_documented::Documented),
+        (Broker::Pulsar, true) => run.serve(runtime, pulsar_tuned::Tuned),
+        (Broker::Memory, _) => bail!("the memory binder has no client"),
+    }
+}
+
+/// The documentation awaits each send before the next. At a fixed rate the sends are independent, so they overlap.
+fn documented_window(job: &Job) -> usize {
+    if job.scenario == Scenario::Latency { job.window } else { 1 }
+}
+
+/// How many messages a tuned client acknowledges at once.
+fn ack_interval(job: &Job) -> usize {
+    (job.window / 4).max(1)
+}

@@ -1,0 +1,37 @@
+//! What a service holds while its bindings wait on RabbitMQ.
+
+use anyhow::Result;
+use contender::{Broker, Footprint, Role, Service};
+
+use crate::Bench;
+use crate::options::{Options, Part};
+use crate::process::{Process, binary};
+use crate::rig::Rig;
+
+pub const BINDINGS: [usize; 3] = [1, 500, 1000];
+
+pub fn steps(options: &Options) -> usize {
+    usize::from(options.has(Part::Idle) && options.brokers.contains(&Broker::Rabbit)) * BINDINGS.len() * options.rounds
+}
+
+pub async fn measure(bench: &mut Bench, rig: &Rig) {
+    bench.progress.set_message("idle bindings");
+    let name = testkit::fresh("idle");
+    for _ in 0..bench.options.rounds {
+        for bindings in BINDINGS {
+            let outcome = footprint(rig, &name, bindings).await.map(|sample| {
+                let Footprint { resident_kib, threads, connections } = sample;
+                ((bindings, sample), format!("{resident_kib} KiB, {threads} threads, {connections} connections"))
+            });
+            let sample = bench.step(&format!("{bindings} idle bindings"), outcome);
+            bench.results.idle.extend(sample);
+        }
+    }
+}
+
+async fn footprint(rig: &Rig, name: &str, bindings: usize) -> Result<Footprint> {
+    let mut process = Process::start(&[&binary("with-multibinder")?, "service"])?;
+    let role = Role::Idle { bindings };
+    process.write(&Service { broker: rig.broker, address: rig.address.clone(), name: name.into(), role }).await?;
+    process.read().await
+}
