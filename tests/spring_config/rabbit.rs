@@ -75,6 +75,7 @@ fn a_plain_queue_gets_no_arguments_and_still_has_a_dead_letter_queue() {
     let translation = consumer("", "");
     translation.assert_has(CONSUMER, "rabbit\n prefetch");
     assert_eq!(translation.names("dead-letter queue"), ["a.g.dlq"]);
+    assert_eq!(translation.report.warnings, [""; 0]);
 }
 
 #[test]

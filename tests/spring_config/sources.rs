@@ -56,7 +56,8 @@ fn properties_files_load_with_their_profiles() {
     ];
     std::fs::write(&path, lines.join("\r\n")).unwrap();
     std::fs::write(directory.path().join("application-prod.yml"), "app.destination: x\nserver.port: 1").unwrap();
-    std::fs::write(directory.path().join("application-eu.properties"), "spring.rabbitmq.virtual-host=eu").unwrap();
+    std::fs::write(directory.path().join("application-eu.properties"), "a=b\rspring.rabbitmq.virtual-host=eu\r")
+        .unwrap();
 
     let plain = translate(with_variables(&[]).file(&path));
     assert_eq!(plain.bindings(), ["a-in-0 Consumer rabbit café first", "a-in-0 Consumer rabbit 😀 first"]);
@@ -110,6 +111,8 @@ spring.cloud.stream.bindings.a-out-0.destination: {destination}"
         assert_eq!(translate(with(written)).report.bindings[0].destination, destination);
     }
     assert_says(&refusal(with("${NOT_SET}")), &["<yaml>:5", "NOT_SET is not set"]);
+    let large = with(&"${app.large}".repeat(10)).yaml(format!("spring:\napp.large: {}", "x".repeat(500_000)));
+    assert_says(&refusal(large), &["<yaml>:5", "expand too far"]);
     assert_says(&refusal(with("${app.loop}")), &["<yaml>:5", "refer to themselves"]);
 }
 

@@ -166,7 +166,9 @@ impl Config {
             self.extras.notes.iter().filter(|note| note.binding.as_deref() == binding).map(|note| note.text.clone());
         let consumer = binding.and_then(|name| self.binding(name).ok()).filter(|binding| binding.declared.consumer);
         let checked = consumer.and_then(|binding| consumer::resolve(binding).ok()).map(|(_, warnings)| warnings);
-        binding::distinct(noted.chain(checked.into_iter().flatten()))
+        let is_empty = binding.is_none() && self.bindings.is_empty();
+        let emptiness = is_empty.then(|| "the configuration has no bindings".to_owned());
+        binding::distinct(noted.chain(checked.into_iter().flatten()).chain(emptiness))
     }
 }
 

@@ -3,9 +3,16 @@
 use super::environment::Environment;
 use super::tree::{Fault, MAX_DEPTH, Node, Scalar, Value};
 
-/// How many placeholders one value may go through, and how long it may become.
+/// How many placeholders one value may go through.
 const MAX_STEPS: usize = 1000;
-const MAX_LENGTH: usize = 1 << 20;
+/// How many bytes all the placeholders of a tree may read and give.
+const MAX_TEXT: usize = 4 << 20;
+
+#[derive(Default)]
+struct Spent {
+    steps: usize,
+    text: usize,
+}
 
 /// What placeholders may name.
 #[derive(Clone, Copy)]
@@ -18,12 +25,14 @@ pub(super) struct Scope<'a> {
 impl Scope<'_> {
     /// Replaces the placeholders in every value of a tree.
     pub(super) fn resolve(self, tree: &mut Node) {
+        let mut spent = Spent::default();
         tree.visit_mut(&mut |node| {
             let Value::Scalar(Scalar { text: Ok(written), quoted, .. }) = &node.value else { return };
             if !written.contains("${") {
                 return;
             }
-            node.value = match self.expand(written, 0, &mut 0) {
+            spent.steps = 0;
+            node.value = match self.expand(written, 0, &mut spent) {
                 // `${NAME:}` is how a file says that a key is optional.
                 Ok(text) if text.is_empty() && written.contains(":}") && self.properties.is_none() => Value::Null,
                 text => Value::Scalar(Scalar { text, quoted: *quoted, variable: self.sole_variable(written) }),
@@ -38,7 +47,8 @@ impl Scope<'_> {
         (rest.is_empty() && is_named).then(|| placeholder.name.to_owned())
     }
 
-    fn expand(self, written: &str, depth: usize, steps: &mut usize) -> Result<String, Fault> {
+    fn expand(self, written: &str, depth: usize, spent: &mut Spent) -> Result<String, Fault> {
+        spent.text += written.len();
         let escape = if self.properties.is_some() { '\\' } else { '$' };
         let mut text = String::new();
         let mut rest = written;
@@ -50,18 +60,18 @@ impl Scope<'_> {
             }
             let unclosed = || malformed(format!("a placeholder has no closing brace; `{escape}${{` is a plain `${{`"));
             let (placeholder, after) = Placeholder::parse(after).ok_or_else(unclosed)?;
-            *steps += 1;
-            if depth > MAX_DEPTH || *steps > MAX_STEPS || text.len() > MAX_LENGTH {
+            spent.steps += 1;
+            if depth > MAX_DEPTH || spent.steps > MAX_STEPS || spent.text > MAX_TEXT {
                 return Err(malformed("its placeholders refer to themselves, or expand too far"));
             }
-            text.extend([before, &self.value_of(&placeholder, depth + 1, steps)?]);
+            text.extend([before, &self.value_of(&placeholder, depth + 1, spent)?]);
             rest = after;
         }
         Ok(text + rest)
     }
 
-    fn value_of(self, placeholder: &Placeholder<'_>, depth: usize, steps: &mut usize) -> Result<String, Fault> {
-        let name = self.expand(placeholder.name, depth, steps)?;
+    fn value_of(self, placeholder: &Placeholder<'_>, depth: usize, spent: &mut Spent) -> Result<String, Fault> {
+        let name = self.expand(placeholder.name, depth, spent)?;
         let name = name.trim();
         if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || "_-.[]".contains(c)) {
             return Err(malformed("a placeholder is written `${NAME}` or `${NAME:default}`"));
@@ -79,8 +89,11 @@ impl Scope<'_> {
             _ => node.text(),
         });
         match (variable, property.or(placeholder.default)) {
-            (Some(text), _) => Ok(text.to_owned()),
-            (None, Some(written)) => self.expand(written, depth, steps),
+            (Some(text), _) => {
+                spent.text += text.len();
+                Ok(text.to_owned())
+            }
+            (None, Some(written)) => self.expand(written, depth, spent),
             (None, None) => Err(Fault::Unset(name.to_owned())),
         }
     }

@@ -42,9 +42,9 @@ impl Section {
         Ok((known, fields.get(), Self::new(rest, self.key.clone())))
     }
 
-    /// Whether the user set this dotted key, or anything under it.
+    /// Whether the user set this dotted key, or anything under it. A default of Spring's dialect does not count.
     pub fn is_set(&self, key: &str) -> bool {
-        self.node.get(key).is_some_and(Node::is_set)
+        self.node.get(key).is_some_and(Node::is_written)
     }
 
     /// A configuration error that names the file, line and whole key.

@@ -141,6 +141,11 @@ impl Node {
         self.has_value() || self.children.values().any(Node::is_set)
     }
 
+    /// The same, leaving out the values that a dialect filled in, which no key accounts for.
+    pub(super) fn is_written(&self) -> bool {
+        (self.has_value() && !self.origin.key.is_empty()) || self.children.values().any(Node::is_written)
+    }
+
     /// The items of a list, or of a scalar written with commas.
     pub(super) fn items(&self) -> Vec<Node> {
         match (&self.value, self.text()) {
@@ -184,7 +189,8 @@ impl Node {
         }
         target.repeats = node.repeats.or(target.repeats.take());
         for child in node.children.into_values() {
-            target.insert(&[child.name.clone()], child);
+            let name = child.name.clone();
+            target.insert(&[name], child);
         }
     }
 

@@ -13,6 +13,10 @@ pub(super) const MAX_VALUES: usize = 200_000;
 /// The most text in them, in bytes.
 const MAX_TEXT: usize = 4 << 20;
 
+/// Text that is pasted from a web page often has these, and YAML takes them for letters.
+const NO_BREAK_SPACE: char = '\u{a0}';
+const RETYPE: &str = "a no-break space; retype it as a plain one";
+
 /// The documents of a file.
 pub(super) fn read(source: &Arc<str>, text: &str) -> Result<Vec<Node>> {
     let parser = Parser::new_from_str(text);
@@ -25,7 +29,9 @@ pub(super) fn read(source: &Arc<str>, text: &str) -> Result<Vec<Node>> {
             (event, origin) => {
                 let mut document = reader.node(event, origin, 0)?;
                 if document.has_value() {
-                    return Err(document.origin.error("expected keys, such as `bindings:`, at the top of the file"));
+                    let hint = reader.hint(document.origin.line.unwrap_or_default()).unwrap_or_default();
+                    let problem = format!("expected keys, such as `bindings:`, at the top of the file{hint}");
+                    return Err(document.origin.error(problem));
                 }
                 document.record_keys(0)?;
                 documents.push(document);
@@ -77,17 +83,28 @@ impl<'a> Reader<'a> {
     /// Quotes nothing from the file, since the mistake is often in a password.
     fn syntax_error(&self, error: &ScanError) -> Error {
         let line = error.marker().line();
-        let written = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
-        let (problem, mut hint) = match error.info() {
+        let (problem, remedy) = match error.info() {
             problem if problem.starts_with("unexpected character") => ("unexpected character", "; quote the value"),
             problem => (problem, ""),
         };
-        if written.split_once("${").is_some_and(|(before, _)| before.contains(['{', '['])) {
-            hint = "; inside `{ }` or `[ ]`, a placeholder needs quotes";
-        } else if written.trim_start_matches(' ').starts_with('\t') {
-            hint = "; indent with spaces, not tabs";
-        }
+        let hint = self.hint(line).unwrap_or_else(|| remedy.to_owned());
         Origin::new(self.source, Some(line)).error(format!("not valid YAML: {problem}{hint}"))
+    }
+
+    /// The likely cause of a mistake that shows on this line.
+    fn hint(&self, line: usize) -> Option<String> {
+        let lines: Vec<_> = self.text.lines().take(line).collect();
+        let written = lines.last()?;
+        let has_hard_space = |text: &&str| text.split('#').next().is_some_and(|code| code.contains(NO_BREAK_SPACE));
+        if written.split_once("${").is_some_and(|(before, _)| before.contains(['{', '['])) {
+            Some("; inside `{ }` or `[ ]`, a placeholder needs quotes".to_owned())
+        } else if written.trim_start_matches(' ').starts_with('\t') {
+            Some("; indent with spaces, not tabs".to_owned())
+        } else if written.starts_with("```") {
+            Some("; remove the Markdown fence".to_owned())
+        } else {
+            Some(format!("; line {} has {RETYPE}", lines.iter().rposition(has_hard_space)? + 1))
+        }
     }
 
     fn spend(&mut self, size: Size, depth: usize, origin: &Origin) -> Result<()> {
@@ -145,10 +162,19 @@ impl<'a> Reader<'a> {
                 (Event::Scalar(key, ..), origin) if !key.is_empty() => (key, origin),
                 (_, origin) => return Err(origin.error("a key must be text; quote one that starts with `[` or `{`")),
             };
+            if key.starts_with(NO_BREAK_SPACE) || key.contains(&format!(":{NO_BREAK_SPACE}")) {
+                return Err(origin.error(format!("the line has {RETYPE}")));
+            }
             let path = split(&key);
             self.spend(Size { values: path.len(), text: key.len() }, depth + path.len(), &origin)?;
             let (event, start) = self.next()?;
             let mut value = self.node(event, start, depth + path.len())?;
+            let is_unparsed = |text: &str| text.contains(&format!(":{NO_BREAK_SPACE}"));
+            if matches!(&value.value, Value::Scalar(Scalar { text: Ok(text), quoted: false, .. }) if is_unparsed(text))
+                && value.origin.line > origin.line
+            {
+                return Err(value.origin.error(format!("the line has {RETYPE}")));
+            }
             value.origin = origin.clone();
             if key == "<<" {
                 merged.extend(merge_sources(value)?);

@@ -57,6 +57,11 @@ fn a_setting_that_cannot_apply_is_warned_about_once() {
 }
 
 #[test]
+fn an_empty_file_is_warned_about() {
+    assert_eq!(check(yaml("# nothing yet")).warnings, ["the configuration has no bindings"]);
+}
+
+#[test]
 fn a_consumer_reads_each_destination_and_index_once() {
     let seen = check(binding("destination: 'a, b, a', group: g, consumer.instance-index: [0, 2]"));
     let read: Vec<_> = seen.consumers.iter().map(|spec| (spec.destination.as_str(), spec.instance_index)).collect();

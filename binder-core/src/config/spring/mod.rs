@@ -170,7 +170,8 @@ fn top_level_keys(stream: &Keys) -> Keys {
     let mut rest = Draft { node: stream.0.clone(), warnings: Vec::new() };
     ["bindings", "default", "binders"].into_iter().for_each(|key| rest.remove(key));
     for kind in Broker::ALL.map(Broker::kind) {
-        rest.remove(&format!("{kind}.binder"));
+        let of_binder: &[_] = if kind == "pulsar" { &[".consumer", ".producer", ".partition-count"] } else { &[""] };
+        of_binder.iter().for_each(|key| rest.remove(&format!("{kind}.binder{key}")));
         let bindings = stream.0.get(&format!("{kind}.bindings")).into_iter().flat_map(|map| map.children.values());
         for owner in bindings.map(|node| format!("bindings.[{}]", node.name)).chain(["default".to_owned()]) {
             ["consumer", "producer"].into_iter().for_each(|side| rest.remove(&format!("{kind}.{owner}.{side}")));

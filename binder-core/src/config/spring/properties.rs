@@ -9,7 +9,7 @@ use crate::config::yaml::MAX_VALUES;
 pub(in crate::config) fn read(source: &Arc<str>, text: &str) -> Result<Vec<Node>> {
     let new_document = || Node::new(Origin::new(source, None), Value::Absent);
     let (mut documents, mut document, mut names) = (Vec::new(), new_document(), 0);
-    let mut lines = text.lines().zip(1..);
+    let mut lines = text.lines().flat_map(|line| line.split('\r')).zip(1..);
     while let Some((line, number)) = lines.next() {
         if matches!(line.trim_end(), "#---" | "!---") {
             documents.push(std::mem::replace(&mut document, new_document()));
