@@ -164,7 +164,6 @@ fn outlasted_consumer_timeout(spec: &ConsumerSpec, inlet: &Inlet) -> Option<Stri
     let limit = inlet.options.consumer_timeout.map_or(CONSUMER_TIMEOUT_DEFAULT, |timeout| timeout.0);
     let key = match spec.timeout {
         Some(timeout) if timeout >= limit => "timeout",
-        None if spec.source.is_set("timeout") && inlet.options.consumer_timeout.is_none() => "timeout",
         _ if spec.max_attempts.is_none() && inlet.options.consumer_timeout.is_none() => "max-attempts",
         _ => return None,
     };

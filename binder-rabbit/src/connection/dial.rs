@@ -14,6 +14,7 @@ use rustls_pki_types::pem::PemObject;
 use rustls_pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::Settings;
+use super::socket::{self, Socket};
 use crate::errors::{io_kind, translate};
 
 /// Tries each address once, starting at `first`, and says which one answered. The connection belongs to the runtime that
@@ -45,17 +46,17 @@ async fn one(settings: &Settings, address: &AMQPUri, role: &str) -> Result<Conne
     let tls = (address.scheme == AMQPScheme::AMQPS).then(|| tls_connector(&settings.tls)).transpose()?;
     let runtime = Runtime::tokio_current();
     let host = &address.authority.host;
-    let socket = runtime.tcp_connect(runtime.to_socket_addrs((host.clone(), address.authority.port))).await;
-    let mut stream = AsyncTcpStream::Plain(socket.map_err(failed)?);
+    let tcp = runtime.tcp_connect(runtime.to_socket_addrs((host.clone(), address.authority.port))).await;
+    let mut stream = AsyncTcpStream::Plain(tcp.map_err(failed)?);
     if let Some(tls) = tls {
         stream = stream.into_rustls(&tls, host).await.map_err(failed)?;
     }
     // lapin's own dialling would trust the system's authorities beside `tls.ca`.
-    let stream = Mutex::new(Some(stream));
+    let stream = Mutex::new(Some(AsyncTcpStream::Plain(Socket::new(stream))));
     let hand_over = async move |_, _| stream.lock().take().ok_or_else(|| std::io::Error::other("closed").into());
     let name = format!("{} ({role})", settings.connection_name);
     let properties = ConnectionProperties::default().with_connection_name(name.into());
-    let connection = Connection::connector(address.clone(), runtime, hand_over, properties).await;
+    let connection = Connection::connector(address.clone(), socket::runtime(), hand_over, properties).await;
     connection.map_err(|error| translate(cannot_connect(address), error))
 }
 

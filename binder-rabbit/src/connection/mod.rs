@@ -4,7 +4,9 @@
 //! alarm, and it is the consumers' acknowledgements that end the alarm.
 
 mod dial;
+mod mend;
 mod settings;
+mod socket;
 
 use std::ops::Deref;
 use std::sync::Arc;

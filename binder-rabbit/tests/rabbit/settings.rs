@@ -56,7 +56,6 @@ fn a_setting_that_will_not_do_what_it_says_is_warned_about() {
     let plain = consumer("concurrency: 2").unwrap();
     for (keys, warning) in [
         ("timeout: 30m", "consumer timeout (1800s)"),
-        ("timeout: off", "consumer timeout"),
         ("max-attempts: unlimited", "consumer timeout"),
         ("rabbit: { consumer-timeout: 5m }", "consumer timeout (300s)"),
         ("rabbit: { max-length: 5 }", "drops its oldest"),

@@ -7,7 +7,11 @@ use flate2::Compression;
 use flate2::write::{GzEncoder, ZlibEncoder};
 use lapin::BasicProperties;
 use lapin::types::{AMQPValue, DecimalValue, FieldTable};
+use lapin::uri::AMQPUri;
 use serde_json::json;
+use testkit::Broker;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 
 use crate::support::{Scene, Worker, assert_mentions, start, text};
 
@@ -67,6 +71,42 @@ async fn every_type_of_field_from_another_client_is_read() {
     scene.publish("NAME.g", b"", BasicProperties::default().with_headers(table).with_reply_to("back".into())).await;
     let expected = fields.into_iter().map(|(name, _, value)| (name, value)).chain([("amqp_replyTo", "back".into())]);
     assert_eq!(worker.next().await.headers(), &expected.collect());
+}
+
+/// An address of the broker at which a client's `~~` becomes bytes that are not UTF-8, which lapin cannot send.
+async fn garbling_address() -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = format!("amqp://{}", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        let broker = Broker::Rabbit.address().parse::<AMQPUri>().unwrap().authority;
+        let (mut from_client, mut to_client) = listener.accept().await.unwrap().0.into_split();
+        let (mut from_broker, mut to_broker) =
+            TcpStream::connect((broker.host, broker.port)).await.unwrap().into_split();
+        tokio::spawn(async move { tokio::io::copy(&mut from_broker, &mut to_client).await });
+        let mut buffer = vec![0; 1 << 16];
+        while let Ok(count @ 1..) = from_client.read(&mut buffer).await {
+            while let Some(at) = buffer[..count].windows(2).position(|pair| pair == b"~~") {
+                buffer[at..at + 2].fill(0xff);
+            }
+            to_broker.write_all(&buffer[..count]).await.unwrap();
+        }
+    });
+    address
+}
+
+#[tokio::test]
+async fn names_and_properties_that_are_not_utf8_stall_nothing() {
+    let scene = Scene::on(Broker::Rabbit.config_header(), &garbling_address().await).await;
+    let mut worker = Worker::free(scene.pair("", "")).await;
+    let mut table = scene.table(json!({ "name~~": "value~~" }));
+    table.insert("nested".into(), AMQPValue::FieldTable(scene.table(json!({ "é~~": 1 }))));
+    let properties = BasicProperties::default().with_headers(table).with_correlation_id("id~~".into());
+    let exchange = scene.name.as_str().into();
+    scene.other.basic_publish(exchange, "key~~".into(), Default::default(), b"body~~", properties).await.unwrap();
+
+    let expected = Message::new(&b"body\xff\xff"[..]).with_header("name??", b"value\xff\xff".to_vec());
+    let expected = expected.with_header("nested", json!({ "é??": 1 })).with_header("amqp_correlationId", "id??");
+    assert_eq!(worker.next().await, expected);
 }
 
 #[tokio::test]

@@ -1,0 +1,163 @@
+//! Makes the frames that lapin cannot parse readable, in place.
+//!
+//! The broker passes on any bytes as a header's name, a routing key or a correlation id, and tables of any depth. lapin
+//! ends the connection over those that are not UTF-8 or too deep, so one such message would come back to stall every
+//! binding for good. Nothing here changes a length.
+
+use lapin::types::MAX_FIELD_NESTING;
+
+use self::Field::{Fixed, Table, Text};
+
+const METHOD: u8 = 1;
+const CONTENT_HEADER: u8 = 2;
+
+#[derive(Clone, Copy)]
+enum Field {
+    Text,
+    Table,
+    Fixed(usize),
+}
+
+/// The properties of a message, in the order of their flags.
+const PROPERTIES: [Field; 14] =
+    [Text, Text, Table, Fixed(1), Fixed(1), Text, Text, Text, Text, Fixed(8), Text, Text, Text, Text];
+
+/// A frame that is malformed in any other way is left to lapin.
+pub(super) fn frame(kind: u8, payload: &mut [u8]) {
+    let mut cursor = Cursor(payload);
+    match kind {
+        METHOD => cursor.method(),
+        CONTENT_HEADER => cursor.properties(),
+        _ => None,
+    };
+}
+
+struct Cursor<'a>(&'a mut [u8]);
+
+impl<'a> Cursor<'a> {
+    fn method(&mut self) -> Option<()> {
+        let fields: &[Field] = match (self.number(2)?, self.number(2)?) {
+            // `connection.close` and `channel.close`, whose reason the broker may cut in the middle of a character.
+            (10, 50) | (20, 40) => &[Fixed(2), Text],
+            // `basic.deliver` and `basic.get-ok`.
+            (60, 60) => &[Text, Fixed(9), Text, Text],
+            (60, 71) => &[Fixed(9), Text, Text],
+            _ => &[],
+        };
+        fields.iter().try_for_each(|field| self.field(*field))
+    }
+
+    fn properties(&mut self) -> Option<()> {
+        self.take(12)?;
+        let flags = self.number(2)?;
+        let mut present = PROPERTIES.iter().enumerate().filter(|(index, _)| flags & (0x8000 >> index) != 0);
+        present.try_for_each(|(_, field)| self.field(*field))
+    }
+
+    fn field(&mut self, field: Field) -> Option<()> {
+        match field {
+            Text => self.text(),
+            Table => self.sized()?.values(true, 1),
+            Fixed(length) => self.take(length).map(drop),
+        }
+    }
+
+    fn text(&mut self) -> Option<()> {
+        let length = self.number(1)?;
+        let text = self.take(length)?;
+        while let Err(error) = str::from_utf8(text) {
+            *text.get_mut(error.valid_up_to())? = b'?';
+        }
+        Some(())
+    }
+
+    /// The values of a table, which are named, or of an array.
+    fn values(mut self, named: bool, depth: usize) -> Option<()> {
+        while !self.0.is_empty() {
+            if named {
+                self.text()?;
+            }
+            let kind = self.take(1)?.first_mut()?;
+            let length = match *kind {
+                b'F' | b'A' if depth < MAX_FIELD_NESTING => {
+                    self.sized()?.values(*kind == b'F', depth + 1)?;
+                    continue;
+                }
+                b'F' | b'A' => {
+                    // Bytes are laid out the same way.
+                    *kind = b'x';
+                    self.number(4)?
+                }
+                b'S' | b'x' => self.number(4)?,
+                b'V' => 0,
+                b't' | b'b' | b'B' => 1,
+                b's' | b'u' => 2,
+                b'I' | b'i' | b'f' => 4,
+                b'D' => 5,
+                b'l' | b'L' | b'd' | b'T' => 8,
+                _ => return None,
+            };
+            self.take(length)?;
+        }
+        Some(())
+    }
+
+    fn sized(&mut self) -> Option<Cursor<'a>> {
+        let length = self.number(4)?;
+        self.take(length).map(Cursor)
+    }
+
+    fn number(&mut self, width: usize) -> Option<usize> {
+        Some(self.take(width)?.iter().fold(0, |number, byte| number << 8 | usize::from(*byte)))
+    }
+
+    fn take(&mut self, length: usize) -> Option<&'a mut [u8]> {
+        self.0.split_off_mut(..length)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use lapin::protocol::basic::parse_properties;
+
+    use super::*;
+
+    fn sized(bytes: &[u8]) -> Vec<u8> {
+        [&(bytes.len() as u32).to_be_bytes(), bytes].concat()
+    }
+
+    fn with_headers(table: &[u8]) -> Vec<u8> {
+        [&[0; 12][..], &[0x20, 0], &sized(table)].concat()
+    }
+
+    #[test]
+    fn any_depth_becomes_readable_and_only_what_is_too_deep_changes() {
+        for depth in 60..70 {
+            let value = (0..depth).fold(b"V".to_vec(), |inner, _| [&b"A"[..], &sized(&inner)].concat());
+            let original = with_headers(&[&b"\x01n"[..], &value].concat());
+            let mut mended = original.clone();
+            frame(CONTENT_HEADER, &mut mended);
+            assert!(parse_properties(&mended[12..]).is_ok(), "depth {depth}");
+            assert_eq!(mended == original, parse_properties(&original[12..]).is_ok(), "depth {depth}");
+        }
+    }
+
+    #[test]
+    fn a_frame_that_lapin_can_read_is_never_changed() {
+        let table = [
+            &b"\x01sS"[..],
+            &sized(b"\xff\xfe"),
+            b"\x02\xc3\xa9l\xff\xff\xff\xff\xff\xff\xff\xff\x01tF",
+            &sized(b"\x01bt\x01"),
+        ];
+        let valid = with_headers(&table.concat());
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let mut original = valid.clone();
+            original[random.usize(12..valid.len())] = random.u8(..);
+            let mut mended = original.clone();
+            frame(CONTENT_HEADER, &mut mended);
+            assert!(mended == original || parse_properties(&original[12..]).is_err(), "{original:?}");
+        }
+    }
+}
