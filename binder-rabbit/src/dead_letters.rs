@@ -14,6 +14,7 @@ use lapin::protocol::AMQPSoftError::NOTFOUND;
 use lapin::types::ShortString;
 use lapin::{BasicProperties, Confirmation};
 
+use crate::SAFE_TO_CLOSE_AFTER;
 use crate::connection::{Channel, Connections};
 use crate::errors::refusal;
 use crate::route::ORIGINAL_ROUTING_KEY;
@@ -32,6 +33,7 @@ pub(crate) struct DeadLetterReader {
     /// For a quorum queue: the channel that copies go out on.
     renewing: Option<Channel>,
     has_renewed: bool,
+    settled_since_fetch: usize,
     /// For a quorum queue: copies of what a replay has read and not settled.
     unsettled: BTreeMap<u64, Letter>,
 }
@@ -54,8 +56,18 @@ impl DeadLetterReader {
         let first = first.map(|first| first.delivery);
         let was_interrupted = first.as_ref().is_some_and(|first| wire::earlier_deliveries(first) > 0);
         let unsettled = BTreeMap::new();
-        let mut reader =
-            Self { channel, queue, purpose, first, total, left: total, renewing: None, has_renewed: false, unsettled };
+        let mut reader = Self {
+            channel,
+            queue,
+            purpose,
+            first,
+            total,
+            left: total,
+            renewing: None,
+            has_renewed: false,
+            settled_since_fetch: 0,
+            unsettled,
+        };
         if was_interrupted || reader.probe_for_quorum().await? {
             reader.renewing = Some(connections.publishing_channel().await?);
         }
@@ -76,7 +88,8 @@ impl DeadLetterReader {
         Ok(self.first.as_ref().is_some_and(|again| !again.redelivered || wire::earlier_deliveries(again) > 0))
     }
 
-    async fn fetch(&self) -> Result<Option<Raw>> {
+    async fn fetch(&mut self) -> Result<Option<Raw>> {
+        self.settled_since_fetch = 0;
         let got = self.channel.basic_get(self.queue.clone(), Default::default()).await;
         Ok(got.map_err(|error| self.channel.failure(error))?.map(|got| got.delivery))
     }
@@ -138,6 +151,7 @@ impl DeadLetters for DeadLetterReader {
     }
 
     async fn settle(&mut self, settlements: &[(u64, Settlement)]) -> Result<()> {
+        self.settled_since_fetch += settlements.len();
         for (tag, settlement) in settlements {
             match (settlement, self.unsettled.remove(tag)) {
                 (Settlement::Ack, _) => self.ack(*tag).await?,
@@ -155,6 +169,9 @@ impl DeadLetters for DeadLetterReader {
         }
         if self.has_renewed || !self.unsettled.is_empty() {
             self.renew_the_rest().await?;
+        }
+        if self.renewing.is_some() && self.settled_since_fetch > SAFE_TO_CLOSE_AFTER {
+            self.fetch().await?;
         }
         self.channel.close().await
     }

@@ -28,6 +28,10 @@ use crate::options::{BinderOptions, ConsumerOptions, ProducerOptions};
 
 const KIND: &str = "rabbit";
 
+/// The broker's side of a channel holds back settlements for a quorum queue while 32 await replication, and forgets
+/// them if the channel closes. So after more than this many, closing starts with a request that the queue replicates.
+const SAFE_TO_CLOSE_AFTER: usize = 16;
+
 /// RabbitMQ, as the binder of type `rabbit`.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Rabbit;

@@ -90,7 +90,7 @@ impl Intake {
         Ok(())
     }
 
-    async fn add(&mut self, channel: &Channel, prefetch: u16) -> Result<()> {
+    pub(super) async fn add(&mut self, channel: &Channel, prefetch: u16) -> Result<()> {
         let (number, queue) = (self.started, &self.queue);
         self.started += 1;
         let tag = ShortString::truncated(format!("{}#{number}", self.tag_prefix));

@@ -15,9 +15,9 @@ use lapin::options::{BasicAckOptions, BasicNackOptions};
 use self::intake::Intake;
 use self::ledger::{Ledger, Reply};
 use crate::connection::{Channel, Connections};
-use crate::plan;
 use crate::topology::{Inlet, Lifetime, bind_queue, declare_private_queue};
 use crate::wire::{self, MAX_BATCH_SIZE};
+use crate::{SAFE_TO_CLOSE_AFTER, plan};
 
 pub(crate) struct RabbitBinding {
     intake: Intake,
@@ -28,7 +28,9 @@ pub(crate) struct RabbitBinding {
     /// The broker serves one consumer alone, and the next as soon as that one is cancelled. So this binding has one for
     /// its whole life, wide enough for any window, and gives back what it holds only by closing.
     single_active: bool,
-    counts_deliveries: bool,
+    quorum: bool,
+    /// Since intake stopped. The queue answers a cancellation only after the settlements before it.
+    recently_settled: usize,
     max_expanded_size: usize,
     last_route: Arc<str>,
     consumer_priority: Effect,
@@ -67,7 +69,8 @@ impl RabbitBinding {
             ledger: Ledger::default(),
             window: slot.window,
             single_active: inlet.single_active,
-            counts_deliveries: inlet.quorum,
+            quorum: inlet.quorum,
+            recently_settled: 0,
             max_expanded_size: connections.settings.max_expanded_size,
             last_route: "".into(),
             consumer_priority: plan::consumer_priority(spec, &inlet, slot.rank),
@@ -86,7 +89,7 @@ impl RabbitBinding {
             if *self.last_route != *raw.routing_key.as_str() {
                 self.last_route = raw.routing_key.as_str().into();
             }
-            let count = self.counts_deliveries.then(|| wire::earlier_deliveries(&raw).saturating_add(1));
+            let count = self.quorum.then(|| wire::earlier_deliveries(&raw).saturating_add(1));
             let mut delivery = wire::decode(raw, tag.wrapping_mul(MAX_BATCH_SIZE), Some(self.last_route.clone()));
             delivery.count = count;
             wire::unpack(delivery, self.max_expanded_size, into);
@@ -136,6 +139,7 @@ impl Binding for RabbitBinding {
     }
 
     async fn settle(&mut self, settlements: &[(u64, Settlement)]) -> Result<()> {
+        self.recently_settled = self.recently_settled.saturating_add(settlements.len());
         let settlements = settlements.iter().map(|(tag, settlement)| (tag / MAX_BATCH_SIZE, *settlement));
         self.ledger.settle(settlements, !self.single_active).into_iter().try_for_each(|reply| self.reply(reply))
     }
@@ -157,6 +161,7 @@ impl Binding for RabbitBinding {
             return Ok(());
         }
         self.intake.resize(&self.channel, 0, |_| 0).await?;
+        self.recently_settled = 0;
         self.gather_now()?;
         while let Some((_, raw)) = self.intake.take() {
             self.reply(Reply::Requeue(raw.delivery_tag))?;
@@ -164,7 +169,10 @@ impl Binding for RabbitBinding {
         Ok(())
     }
 
-    async fn close(self: Box<Self>) -> Result<()> {
+    async fn close(mut self: Box<Self>) -> Result<()> {
+        if self.quorum && self.recently_settled > SAFE_TO_CLOSE_AFTER {
+            self.intake.add(&self.channel, 1).await?;
+        }
         self.channel.close().await
     }
 }

@@ -116,3 +116,20 @@ async fn a_busy_binding_that_closes_leaves_nothing_acknowledged_behind() {
         assert_eq!(scene.take("NAME.g").await.data, b"last", "on a {queue_type} queue");
     }
 }
+
+#[tokio::test]
+async fn a_quorum_queue_gets_every_acknowledgement_of_a_drain() {
+    let scene = Scene::new().await;
+    let keys = "concurrency: 100, max-concurrency: 101, drain-timeout: 5m, rabbit: { queue-type: quorum }";
+    scene.send(scene.pair(keys, "required-groups: g"), numbered(100)).await;
+    let mut worker = Worker::held(scene.pair(keys, "")).await;
+    worker.texts(100).await;
+    consumers(&scene, 100).await;
+    let finish_together = async {
+        consumers(&scene, 0).await;
+        worker.let_through(100);
+    };
+    tokio::join!(worker.service.stop("in"), finish_together).0.unwrap();
+    scene.publish("NAME.g", b"last", Default::default()).await;
+    assert_eq!(scene.take("NAME.g").await.data, b"last");
+}

@@ -160,3 +160,16 @@ async fn replays_that_are_interrupted_wear_out_no_dead_letter() {
         scene.until_depth("NAME.g.dlq", 3).await;
     }
 }
+
+#[tokio::test]
+async fn a_finished_replay_leaves_nothing_in_a_quorum_queue() {
+    let scene = Scene::new().await;
+    let app = scene.pair("rabbit: { dlq: { queue-type: quorum } }", "");
+    app.provision().await.unwrap();
+    for _ in 0..250 {
+        scene.publish("NAME.g.dlq", b"dead", Default::default()).await;
+    }
+    assert_eq!(replay(&app, None).await, 250);
+    scene.publish("NAME.g.dlq", b"last", Default::default()).await;
+    assert_eq!(scene.take("NAME.g.dlq").await.data, b"last");
+}
