@@ -171,6 +171,16 @@ fn expressions_become_key_sources() {
     }
 }
 
+#[test]
+fn the_partition_hash_is_warned_about_until_it_is_chosen() {
+    let text = "spring.cloud.stream.bindings.a-out-0.producer.partition-key-expression: headers.k";
+    translate(yaml(text)).assert_warns(&["partition-key-expression", "5.1", "`spring-hash-code`"]);
+    let chosen = translate(yaml(text).yaml("multibinder.defaults.producer.partitioner: spring-hash-code"));
+    chosen.assert_has("defaults.producer", "partitioner = spring-hash-code");
+    chosen.assert_has("bindings.a-out-0.producer", "partitioner");
+    assert!(!chosen.report.to_string().contains("5.1"));
+}
+
 #[tokio::test]
 async fn a_spring_file_runs_in_the_harness_without_its_connections_variables() {
     let builder = yaml(

@@ -74,3 +74,4 @@ spring:
           batch-timeout: 5
           compression-type: ZSTD
           topic.replicas-assignments: { 0: [1, 2], 1: [2, 3] }
+multibinder.bindings.work-out-0.producer.partitioner: spring

@@ -148,6 +148,11 @@ impl Binding<'_> {
         let Some(source) = self.keys.read(KEY, expression::key_source)? else { return Ok(false) };
         draft.put("producer.partition-key", Value::text(source), self.keys.get(KEY));
         draft.set("producer.partitioner", "spring", self.keys.get(KEY));
+        if let Some(cause) = self.keys.get(KEY).filter(|_| self.native.get("producer.partitioner").is_none()) {
+            let advice = "set `multibinder.defaults.producer.partitioner` to `spring` to confirm it, or to \
+                          `spring-hash-code` for 5.0 and earlier, where a key has another partition";
+            draft.warn(cause, format_args!("keys are hashed as by Spring Cloud Stream 5.1 and later; {advice}"));
+        }
         Ok(true)
     }
 

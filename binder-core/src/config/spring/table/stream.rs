@@ -96,7 +96,7 @@ pub(in super::super) const BINDING: Table = Table {
         ),
         warn("consumer.header-mode producer.header-mode", "headers", "headers are always read and sent"),
         combined("producer.required-groups", "`producer.required-groups`, on RabbitMQ; Spring ignores it elsewhere"),
-        combined("producer.partition-key-expression", "`producer.partition-key`, with `partitioner: spring`"),
+        combined("producer.partition-key-expression", "`producer.partition-key`; see [partitions](#partitions)"),
         combined(
             "producer.partition-count",
             "`partition-count`: on RabbitMQ only with a key expression, and not on Pulsar",
