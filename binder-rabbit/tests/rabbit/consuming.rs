@@ -124,9 +124,9 @@ async fn a_quorum_queue_gets_every_acknowledgement_of_a_drain() {
     scene.send(scene.pair(keys, "required-groups: g"), numbered(100)).await;
     let mut worker = Worker::held(scene.pair(keys, "")).await;
     worker.texts(100).await;
-    consumers(&scene, 100).await;
     let finish_together = async {
-        consumers(&scene, 0).await;
+        // A round trip, for the drain to begin: the broker still counts cancelled consumers that hold a message.
+        scene.depth("NAME.g").await;
         worker.let_through(100);
     };
     tokio::join!(worker.service.stop("in"), finish_together).0.unwrap();
