@@ -117,10 +117,10 @@ pub fn json_schema() -> String {
 fn built_in() -> Registry {
     let registry = Registry::new().with(Memory::new());
     #[cfg(feature = "rabbit")]
-    let registry = registry.with(binder_rabbit::Rabbit);
+    let registry = registry.with(binder_rabbit::Rabbit::new());
     #[cfg(feature = "kafka")]
-    let registry = registry.with(binder_kafka::Kafka);
+    let registry = registry.with(binder_kafka::Kafka::new());
     #[cfg(feature = "pulsar")]
-    let registry = registry.with(binder_pulsar::Pulsar);
+    let registry = registry.with(binder_pulsar::Pulsar::new());
     registry
 }

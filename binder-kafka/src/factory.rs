@@ -17,8 +17,16 @@ use crate::{consumer, properties, topics};
 const KIND: &str = "kafka";
 
 /// Apache Kafka: the binder of type `kafka`.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
 pub struct Kafka;
+
+impl Kafka {
+    /// The binder, to register.
+    pub fn new() -> Self {
+        Self
+    }
+}
 
 #[async_trait]
 impl BinderFactory for Kafka {

@@ -69,7 +69,7 @@ impl Fault for Deletion {
 
 fn main() -> std::process::ExitCode {
     let proxied = Proxied::default();
-    Suite::new(Kafka, Broker::Kafka.binder_yaml())
+    Suite::new(Kafka::new(), Broker::Kafka.binder_yaml())
         .defaults("{ partition-count: 4 }")
         // The broker's default `message.max.bytes`.
         .size_limit(1_048_588)

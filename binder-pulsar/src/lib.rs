@@ -30,8 +30,16 @@ use crate::settings::Settings;
 const KIND: &str = "pulsar";
 
 /// The binder of type `pulsar`.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
 pub struct Pulsar;
+
+impl Pulsar {
+    /// The binder, to register.
+    pub fn new() -> Self {
+        Self
+    }
+}
 
 #[async_trait]
 impl BinderFactory for Pulsar {

@@ -28,7 +28,7 @@ pub(crate) struct BinderOptions {
     /// Which of the brokers' `advertisedListeners` to be directed to.
     pub(crate) listener_name: Option<String>,
     /// How long connecting to one address may take. The default is 10s.
-    pub(crate) connection_timeout: Option<Interval>,
+    pub(crate) connect_timeout: Option<Interval>,
     /// How long the broker may take to answer a request. The default is 30s.
     pub(crate) operation_timeout: Option<Interval>,
     /// A connection that is silent for this long is pinged, and given up after as long again. The default is 30s.

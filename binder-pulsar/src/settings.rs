@@ -19,7 +19,7 @@ pub(crate) struct Settings {
     pub(crate) tls: Tls,
     pub(crate) namespace: Namespace,
     pub(crate) listener_name: Option<String>,
-    pub(crate) connection_timeout: Duration,
+    pub(crate) connect_timeout: Duration,
     pub(crate) operation_timeout: Duration,
     pub(crate) keep_alive: Duration,
     pub(crate) partition_check_interval: Duration,
@@ -56,7 +56,7 @@ impl Settings {
                 tenant: part("tenant", &options.tenant, "public")?,
                 name: part("namespace", &options.namespace, "default")?,
             },
-            connection_timeout: duration("connection-timeout", options.connection_timeout, 10)?,
+            connect_timeout: duration("connect-timeout", options.connect_timeout, 10)?,
             operation_timeout: duration("operation-timeout", options.operation_timeout, 30)?,
             keep_alive: duration("keep-alive", options.keep_alive, 30)?,
             partition_check_interval: duration("partition-check-interval", options.partition_check_interval, 60)?,
@@ -131,7 +131,12 @@ fn addresses(urls: &[String]) -> Result<Vec<Address>, &'static str> {
 fn admin_urls(urls: &[String]) -> Result<Vec<Url>, &'static str> {
     const EXPECTED: &str = "expected http://HOST:PORT or https://HOST:PORT";
     let is_http = |url: &Url| matches!(url.scheme(), "http" | "https");
-    each_url(urls).map(|url| Some(parse_url(&url, EXPECTED)?).filter(is_http).ok_or(EXPECTED)).collect()
+    let urls = each_url(urls).map(|url| Some(parse_url(&url, EXPECTED)?).filter(is_http).ok_or(EXPECTED));
+    let urls = urls.collect::<Result<Vec<_>, _>>()?;
+    if urls.windows(2).any(|pair| pair[0].scheme() != pair[1].scheme()) {
+        return Err("mixes http:// and https://, so a failover could turn TLS off");
+    }
+    Ok(urls)
 }
 
 pub(crate) enum Credentials {
@@ -169,8 +174,9 @@ impl Credentials {
             Self::None => ("none", String::new()),
             Self::Token(token) => ("token", token.expose().trim().to_owned()),
             Self::TokenFile(path) => {
+                // The path is not shown, in case it is the token itself.
                 let token = std::fs::read_to_string(path).map_err(|source| {
-                    Error::new(ErrorKind::Config, format!("cannot read `token-file` {path:?}")).with_source(source)
+                    Error::new(ErrorKind::Config, "cannot read `token-file`").with_source(source)
                 })?;
                 ("token", token.trim_start_matches('\u{feff}').trim().to_owned())
             }

@@ -9,7 +9,7 @@ use serde_json::json;
 use testkit::{Broker, Proxy, env};
 
 fn main() -> ExitCode {
-    Suite::new(Pulsar, Broker::Pulsar.binder_yaml())
+    Suite::new(Pulsar::new(), Broker::Pulsar.binder_yaml())
         .size_limit(5 << 20)
         .outage(Outage(Proxy::start(&Broker::Pulsar.address())))
         .full(BacklogQuota)

@@ -33,8 +33,16 @@ const KIND: &str = "rabbit";
 const SAFE_TO_CLOSE_AFTER: usize = 16;
 
 /// RabbitMQ, as the binder of type `rabbit`.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
 pub struct Rabbit;
+
+impl Rabbit {
+    /// The binder, to register.
+    pub fn new() -> Self {
+        Self
+    }
+}
 
 #[async_trait]
 impl BinderFactory for Rabbit {

@@ -14,7 +14,7 @@ use testkit::{Broker, Proxy};
 const QUEUE_TYPE: &str = "RABBIT_QUEUE_TYPE";
 
 fn main() -> ExitCode {
-    let suite = Suite::new(Rabbit, Broker::Rabbit.binder_yaml());
+    let suite = Suite::new(Rabbit::new(), Broker::Rabbit.binder_yaml());
     let suite = suite.size_limit(16 << 20).outage(Outage::default()).full(Full).deletion(Deletion);
     match env::var(QUEUE_TYPE).as_deref() {
         Ok("quorum") => {

@@ -136,6 +136,12 @@ fn spec(entry: &Section) -> Result<BinderSpec> {
             return Err(super::reader::unknown_key(&entry.key, node, fields));
         }
     }
+    // Errors show these paths, so what was meant to be in the file must not get that far.
+    for key in ["tls.ca", "tls.cert", "tls.key"] {
+        if entry.child(key).parse::<Option<String>>()?.is_some_and(|path| path.contains("-----") || path.len() > 1024) {
+            return Err(entry.invalid(key, "expected the path of a PEM file, not its contents"));
+        }
+    }
     let tls = keys.tls.map(|tls| Tls { ca: tls.ca, cert: tls.cert, key: tls.key });
     match tls.as_ref().map(|tls| (tls.cert.is_some(), tls.key.is_some())) {
         Some((true, false)) => return Err(entry.invalid("tls.cert", "needs `tls.key` too")),

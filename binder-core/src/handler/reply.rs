@@ -11,26 +11,42 @@ pub(crate) type Outcome = Result<Vec<Message>, HandlerError>;
     note = "return `()`, a message such as `Json(value)`, an `Option` or `Vec` of messages, or a `Result` of one of those"
 )]
 pub trait Reply: Send + 'static {
-    /// The outputs to send, or the failure.
+    #[doc(hidden)]
     fn into_outputs(self) -> Result<Vec<Message>, HandlerError>;
+
+    #[doc(hidden)]
+    const SEAL: Seal;
 }
+
+/// No other crate can name this, so none can implement [`Reply`].
+pub struct Seal;
 
 /// A [`Reply`] that has nothing to send.
 #[diagnostic::on_unimplemented(
     message = "a consumer has nowhere to send `{Self}`",
     note = "return `()` or `Result<(), E>`, or name an output binding with `App::process`"
 )]
-pub trait NoOutput: Reply {}
+pub trait NoOutput: Reply {
+    #[doc(hidden)]
+    const HAS_NONE: Seal;
+}
 
-impl NoOutput for () {}
+impl NoOutput for () {
+    const HAS_NONE: Seal = Seal;
+}
+
 #[diagnostic::do_not_recommend]
-impl<E: Into<HandlerError> + Send + 'static> NoOutput for Result<(), E> {}
+impl<E: Into<HandlerError> + Send + 'static> NoOutput for Result<(), E> {
+    const HAS_NONE: Seal = Seal;
+}
 
 fn encode_all<M: IntoMessage>(outputs: impl IntoIterator<Item = M>) -> Outcome {
     outputs.into_iter().map(|output| output.into_message().map_err(HandlerError::permanent)).collect()
 }
 
 impl Reply for () {
+    const SEAL: Seal = Seal;
+
     fn into_outputs(self) -> Outcome {
         Ok(Vec::new())
     }
@@ -38,24 +54,32 @@ impl Reply for () {
 
 #[diagnostic::do_not_recommend]
 impl<M: IntoMessage + Send + 'static> Reply for M {
+    const SEAL: Seal = Seal;
+
     fn into_outputs(self) -> Outcome {
         Ok(vec![self.into_message().map_err(HandlerError::permanent)?])
     }
 }
 
 impl<M: IntoMessage + Send + 'static> Reply for Option<M> {
+    const SEAL: Seal = Seal;
+
     fn into_outputs(self) -> Outcome {
         encode_all(self)
     }
 }
 
 impl<M: IntoMessage + Send + 'static> Reply for Vec<M> {
+    const SEAL: Seal = Seal;
+
     fn into_outputs(self) -> Outcome {
         encode_all(self)
     }
 }
 
 impl<R: Reply, E: Into<HandlerError> + Send + 'static> Reply for Result<R, E> {
+    const SEAL: Seal = Seal;
+
     fn into_outputs(self) -> Outcome {
         self.map_err(Into::into)?.into_outputs()
     }

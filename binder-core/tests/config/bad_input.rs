@@ -93,6 +93,7 @@ fn malformed_files_are_refused_with_the_cause() {
         ("bindings:\n  a:\0\n  b:", "not UTF-8"),
         ("defaults.consumer.prefetch: none", "`defaults.consumer.prefetch`"),
         ("binders.probe.pasword: x", "did you mean `password`?"),
+        ("binders.probe.tls: { cert: c.pem, key: '-----BEGIN PRIVATE KEY----- MII' }", "not its contents"),
         ("binders.probe.tls.cert: c.pem", "needs `tls.key`"),
     ] {
         assert_says(&yaml(text).build().expect_err(text).to_string(), &[problem]);

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use crate::bare::Bare;
 
 pub(crate) fn app(yaml: &str) -> App {
-    App::new(Config::from_yaml(yaml).unwrap(), Registry::new().with(Kafka))
+    App::new(Config::from_yaml(yaml).unwrap(), Registry::new().with(Kafka::new()))
 }
 
 pub(crate) async fn start(app: App) -> Service {

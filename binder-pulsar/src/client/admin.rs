@@ -42,7 +42,7 @@ fn put(settings: &Settings, mut url: Url, body: &str, topic: &str) -> Result<()>
         .http_status_as_error(false)
         .max_redirects(0)
         .proxy(None)
-        .timeout_connect(Some(settings.connection_timeout))
+        .timeout_connect(Some(settings.connect_timeout))
         .timeout_global(Some(settings.operation_timeout));
     if url.scheme() == "https" {
         config = config.tls_config(tls::http_config(&settings.tls)?);

@@ -230,7 +230,7 @@ impl Client {
             Ok(slot.insert(Arc::new(dialing.await.map_err(interrupted)??)).clone())
         };
         // The wait for the lock counts, or many bindings would each wait out a silent address in turn.
-        let limit = self.settings().connection_timeout;
+        let limit = self.settings().connect_timeout;
         tokio::time::timeout(limit, dial).await.unwrap_or_else(|_| {
             Err(Error::new(ErrorKind::Connection, format!("Pulsar at {} did not answer in {limit:?}", route.address)))
         })

@@ -90,7 +90,7 @@ async fn addresses_that_are_down_or_silent_are_passed_over() {
     down.refuse();
     silent.stall();
     let urls = format!("{},127.0.0.1:{},{}", down.address(), silent.port(), env("PULSAR_URL"));
-    round_trip(json!({ "url": urls, "admin-url": env("PULSAR_ADMIN"), "connection-timeout": "5s" })).await;
+    round_trip(json!({ "url": urls, "admin-url": env("PULSAR_ADMIN"), "connect-timeout": "5s" })).await;
 
     let error = failure(json!({ "url": down.address() })).await;
     assert!(error.kind() == ErrorKind::Connection && error.is_retryable(), "{error}");

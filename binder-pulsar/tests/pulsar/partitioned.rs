@@ -10,7 +10,7 @@ macro_rules! cases {
     ($($module:ident::$case:ident,)*) => {$(
         #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
         async fn $case() {
-            let suite = Suite::new(Pulsar, Broker::Pulsar.binder_yaml()).defaults("{ partition-count: 4 }");
+            let suite = Suite::new(Pulsar::new(), Broker::Pulsar.binder_yaml()).defaults("{ partition-count: 4 }");
             suite.run_case(concat!(stringify!($module), "::", stringify!($case))).await.unwrap();
         }
     )*};

@@ -94,7 +94,7 @@ async fn a_slowed_producer_feels_backpressure_while_its_service_goes_on_consumin
         slowed.name,
         other.name
     );
-    let registry = binder_core::spi::Registry::new().with(binder_pulsar::Pulsar);
+    let registry = binder_core::spi::Registry::new().with(binder_pulsar::Pulsar::new());
     let app = binder_core::App::new(binder_core::Config::from_yaml(&yaml).unwrap(), registry);
     let sender = app.sender("out").unwrap();
     let service = app.consume("in", async |_: Message| {}).start().await.unwrap();

@@ -77,7 +77,7 @@ async fn a_displaced_failover_consumer_loses_its_lease() {
 async fn a_private_subscription_leaves_nothing_behind() {
     let topic = Topic::new();
     let yaml = format!("{}bindings:\n  in: {{ destination: {} }}", Broker::Pulsar.config_header(), topic.name);
-    let registry = binder_core::spi::Registry::new().with(binder_pulsar::Pulsar);
+    let registry = binder_core::spi::Registry::new().with(binder_pulsar::Pulsar::new());
     let app = binder_core::App::new(binder_core::Config::from_yaml(&yaml).unwrap(), registry);
     let service = app.consume("in", async |_: Message| {}).start().await.unwrap();
     within("the consumer is up", service.ready()).await.unwrap();

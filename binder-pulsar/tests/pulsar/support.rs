@@ -60,11 +60,11 @@ impl Topic {
 
     pub(crate) fn consumer_app(&self, consumer: Value) -> App {
         let config = self.config("in", json!({ "group": "workers", "consumer": consumer })).unwrap();
-        App::new(config, Registry::new().with(Pulsar))
+        App::new(config, Registry::new().with(Pulsar::new()))
     }
 
     pub(crate) fn producer_app(&self, producer: Value) -> App {
-        App::new(self.config("out", json!({ "producer": producer })).unwrap(), Registry::new().with(Pulsar))
+        App::new(self.config("out", json!({ "producer": producer })).unwrap(), Registry::new().with(Pulsar::new()))
     }
 
     pub(crate) async fn output(&self, producer: Value) -> Output {

@@ -46,8 +46,12 @@ impl Settings {
             let known = URL_PARAMETERS.join(", ");
             warnings.push(format!("`url` has parameters with no effect: only {known} are read; use `tls` for TLS"));
         }
+        let addresses: Vec<_> = urls.iter().map(|url| address(url, &options, spec)).collect::<Result<_>>()?;
+        if addresses.windows(2).any(|pair| pair[0].scheme != pair[1].scheme) {
+            return Err(spec.source.invalid("url", "mixes amqp:// and amqps://, so a failover could turn TLS off"));
+        }
         Ok(Self {
-            addresses: urls.iter().map(|url| address(url, &options, spec)).collect::<Result<_>>()?,
+            addresses,
             tls,
             connection_name: options.connection_name.unwrap_or_else(|| "multibinder".to_owned()),
             connect_timeout: options.connect_timeout.map(|timeout| timeout.0),

@@ -42,6 +42,7 @@ fn a_bad_address_is_refused_without_showing_its_password() {
         "url: 'amqp://user:12/hunter2@localhost'",
         "url: 'amqp://user:hunter2@localhost:port'",
         "url: 'amqp://user:hunter2@localhost', tls: { ca: ca.pem }",
+        "url: ['amqps://user:hunter2@a', 'amqp://user:hunter2@b']",
     ] {
         let error = check(binder, "group: g").unwrap_err().to_string();
         assert_mentions(&error, &["binders.rabbit.url"]);

@@ -127,7 +127,7 @@ impl Scene {
 }
 
 pub(crate) fn app(yaml: &str) -> App {
-    App::new(Config::from_yaml(yaml).unwrap(), Registry::new().with(Rabbit))
+    App::new(Config::from_yaml(yaml).unwrap(), Registry::new().with(Rabbit::new()))
 }
 
 pub(crate) async fn start(app: App) -> Service {

@@ -15,7 +15,7 @@ pub(in super::super) const CONNECTION: Table = Table {
     is_shared: true,
     rows: &[
         to("client.service-url", "url"),
-        to_as("client.connection-timeout", "connection-timeout", Duration("ms")),
+        to_as("client.connection-timeout", "connect-timeout", Duration("ms")),
         to_as("client.operation-timeout", "operation-timeout", Duration("ms")),
         combined("client.authentication.param.token", "`token`, or after `file:` `token-file`"),
         to("client.authentication.param.user-id", "username"),

@@ -1,4 +1,4 @@
-//! One trace crosses RabbitMQ, Kafka and Pulsar. It has a binary of its own, for the sake of its global subscriber.
+//! One trace crosses RabbitMQ, Kafka and Pulsar. This installs the global subscriber of its binary.
 
 use std::sync::{Arc, Mutex};
 

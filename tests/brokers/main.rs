@@ -1,0 +1,4 @@
+//! What only shows with the real brokers and the whole process.
+
+mod busy_host;
+mod traces;
