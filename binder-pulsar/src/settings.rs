@@ -175,9 +175,8 @@ impl Credentials {
             Self::Token(token) => ("token", token.expose().trim().to_owned()),
             Self::TokenFile(path) => {
                 // The path is not shown, in case it is the token itself.
-                let token = std::fs::read_to_string(path).map_err(|source| {
-                    Error::new(ErrorKind::Config, "cannot read `token-file`").with_source(source)
-                })?;
+                let token = std::fs::read_to_string(path)
+                    .map_err(|source| Error::new(ErrorKind::Config, "cannot read `token-file`").with_source(source))?;
                 ("token", token.trim_start_matches('\u{feff}').trim().to_owned())
             }
             Self::Basic { username, password } => ("basic", format!("{username}:{}", password.expose())),

@@ -21,11 +21,15 @@ async fn a_handler_that_keeps_every_core_busy_costs_no_connection() {
     let pulsar = PrivateBroker::builder(Broker::Pulsar).config("keepAliveIntervalSeconds=3").start().await;
     for (header, impatience) in [
         (Broker::Rabbit.config_header(), "binders.rabbit.heartbeat: 2s"),
-        (Broker::Kafka.config_header(), "binders.kafka.consumer-properties: { session.timeout.ms: 6000, max.poll.interval.ms: 6000, heartbeat.interval.ms: 1000 }"),
+        (
+            Broker::Kafka.config_header(),
+            "binders.kafka.consumer-properties: { session.timeout.ms: 6000, max.poll.interval.ms: 6000, heartbeat.interval.ms: 1000 }",
+        ),
         (pulsar.config_header(), "{}"),
     ] {
         let name = fresh("busy");
-        let bindings = format!("bindings: {{ in: {{ destination: {name}, group: {name} }}, out: {{ destination: {name} }} }}");
+        let bindings =
+            format!("bindings: {{ in: {{ destination: {name}, group: {name} }}, out: {{ destination: {name} }} }}");
         let config = Config::builder().yaml(header).yaml(impatience).yaml(bindings).build().unwrap();
         let (handled, mut jobs) = tokio::sync::mpsc::unbounded_channel();
         let service = App::new(config).consume("in", move |job: String| {

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use multibinder::{App, BindingState, ErrorKind, Memory, Service, State};
+use multibinder::{App, Attempt, BindingState, ErrorKind, Memory, Service, State};
 use tokio::time::Instant;
 
 use crate::{Seen, advance, app, start};
@@ -126,4 +126,42 @@ async fn workers_grow_while_busy_and_shrink_when_idle_without_interrupting() {
         advance(15).await;
         assert_eq!((workers(), seen.all().len()), (1, 10), "{distribution}: {:?}", seen.all());
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_is_not_overtaken_after_a_pause_and_resume() {
+    let handler = |job: String, Attempt(attempt), State(seen): State<Seen>| async move {
+        advance(10).await;
+        if job == "first" && attempt == 1 {
+            Err("not yet")
+        } else {
+            seen.note(job);
+            Ok(())
+        }
+    };
+    let seen = Seen::default();
+    let harness = start(app("prefetch: 2").state(seen.clone()).consume("in", handler), &["first", "second"]).await;
+    advance(1).await;
+    harness.service().pause("in").await.unwrap();
+    harness.service().resume("in").await.unwrap();
+    advance(100).await;
+    assert_eq!(seen.all(), ["first", "second"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_paused_private_subscription_does_not_use_up_attempts() {
+    let seen = Seen::default();
+    let fail = |Attempt(attempt), State(seen): State<Seen>| async move {
+        seen.note(attempt);
+        Err::<(), _>("down")
+    };
+    let app = App::from_yaml("default-binder: memory\nbindings: { in: { consumer.backoff.initial: 5s } }").unwrap();
+    let harness = start(app.state(seen.clone()).consume("in", fail), &["job"]).await;
+    advance(1).await;
+    harness.service().pause("in").await.unwrap();
+    advance(100).await;
+    assert_eq!(seen.all(), ["1"]);
+    harness.service().resume("in").await.unwrap();
+    harness.idle().await;
+    assert_eq!(seen.all(), ["1", "2", "3"]);
 }

@@ -57,7 +57,7 @@ async fn a_stuck_thread_keeps_its_worker_takes_no_job_and_fails_liveness() {
         });
     let primary = server(&memory, 10, |app| app.state((seen.clone(), release.clone())).consume("in", stubborn)).await;
     let noted = seen.clone();
-    let _backup = server(&memory, 5, |app| app.consume("in", move || std::future::ready(noted.note("backup")))).await;
+    let _backup = server(&memory, 5, |app| app.consume("in", blocking(move || noted.note("backup")))).await;
     let jobs = primary.sender("out").unwrap();
     let app = App::from_yaml("default-binder: memory\nbindings: { in: { group: g } }").unwrap().binder(memory.clone());
     let dead_letters = app.dead_letters("in").unwrap();
@@ -93,6 +93,25 @@ fn a_blocked_thread_does_not_hold_up_shutdown_or_the_runtime() {
     has_entered.recv_timeout(Duration::from_secs(60)).unwrap();
     runtime.block_on(testkit::within("shutdown", service.shutdown())).unwrap();
     let (dropped, is_dropped) = std::sync::mpsc::channel();
-    std::thread::spawn(move || dropped.send(drop(runtime)));
+    std::thread::spawn(move || {
+        drop(runtime);
+        dropped.send(())
+    });
     assert_eq!(is_dropped.recv_timeout(Duration::from_secs(60)), Ok(()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_while_a_handler_is_cancelled_costs_no_worker() {
+    struct Guard;
+    impl Drop for Guard {
+        fn drop(&mut self) {
+            panic!("dropped");
+        }
+    }
+    let handler = || async {
+        let _guard = Guard;
+        std::future::pending::<()>().await;
+    };
+    let harness = start(app("").consume("in", handler), &["one", "two"]).await;
+    assert_eq!(harness.dead_letters("in").await.unwrap().len(), 2);
 }

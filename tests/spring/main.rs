@@ -20,7 +20,10 @@ struct Received(Arc<Mutex<Vec<(&'static str, Message)>>>);
 impl Received {
     fn consume(&self, app: App, binding: &str, at: &'static str) -> App {
         let received = self.clone();
-        app.consume(binding, move |message: Message| std::future::ready(received.0.lock().unwrap().push((at, message))))
+        app.consume(binding, move |message: Message| {
+            received.0.lock().unwrap().push((at, message));
+            async {}
+        })
     }
 
     fn at(&self, at: &str) -> Vec<Message> {

@@ -92,14 +92,14 @@ fn allow_placeholders(schema: &mut Value) {
         || keywords.contains_key("additionalProperties")
         || keywords.get("type").is_some_and(|kind| kind == "object");
     if is_map {
-        keywords.shift_remove("required");
+        keywords.remove("required");
         keywords.insert("type".to_owned(), json!(["object", "null"]));
         let properties = keywords.get_mut("properties").and_then(Value::as_object_mut);
         properties.into_iter().flat_map(Map::values_mut).for_each(allow_placeholders);
         keywords.get_mut("additionalProperties").into_iter().for_each(allow_placeholders);
         return;
     }
-    let description = keywords.shift_remove("description");
+    let description = keywords.remove("description");
     allow_placeholders_in_items(schema);
     // Any scalar is read as text where text is wanted, as in `linger.ms: 5`.
     if schema.get("pattern").is_none() && schema.get("enum").is_none() && is_text(&schema["type"]) {

@@ -1,5 +1,6 @@
 use std::any::Any;
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use crate::BoxError;
@@ -49,7 +50,9 @@ impl<E: Into<BoxError>> From<E> for HandlerError {
 
 impl fmt::Display for HandlerError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&describe(self.cause()))
+        // The cause is the user's code, and a worker must outlive it.
+        let text = catch_unwind(AssertUnwindSafe(|| describe(self.cause())));
+        f.write_str(text.as_deref().unwrap_or("an error that panics when it is shown"))
     }
 }
 

@@ -58,13 +58,13 @@ impl<T> KeyedQueue<T> {
         }
     }
 
-    /// Takes out the items that match, wherever they wait.
+    /// Takes out the items that match, wherever they wait, with those of a turn in order.
     pub(crate) fn remove_where(&mut self, matches: impl Fn(&T) -> bool) -> Vec<T> {
-        let mut removed = Vec::new();
+        let (mut removed, mut removed_behind) = (Vec::new(), Vec::new());
         for behind in self.behind.values_mut() {
             let (gone, kept): (VecDeque<T>, _) = behind.drain(..).partition(&matches);
             *behind = kept;
-            removed.extend(gone);
+            removed_behind.extend(gone);
         }
         let (gone, kept): (VecDeque<_>, _) = self.ready.drain(..).partition(|(_, item)| matches(item));
         self.ready = kept;
@@ -72,6 +72,7 @@ impl<T> KeyedQueue<T> {
             self.release(turn);
             removed.push(item);
         }
+        removed.append(&mut removed_behind);
         self.len -= removed.len();
         removed
     }
@@ -93,6 +94,13 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn what_is_removed_keeps_the_order_of_its_turn() {
+        let mut queue = KeyedQueue::default();
+        "abc".chars().for_each(|item| queue.push(Some(1), item));
+        assert_eq!(queue.remove_where(|_| true), ['a', 'b', 'c']);
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]

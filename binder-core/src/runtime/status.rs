@@ -61,6 +61,10 @@ impl Condition {
         self.outage().filter(|error| !self.has_been_up && !error.is_retryable())
     }
 
+    pub(crate) fn has_tried(&self) -> bool {
+        !self.is_attaching() || self.outage().is_some()
+    }
+
     pub(crate) fn is_attaching(&self) -> bool {
         self.attachments.iter().any(|attachment| matches!(attachment, Attachment::Detached | Attachment::Holding))
     }
@@ -107,6 +111,14 @@ impl Status {
 
     pub(crate) async fn until(&self, test: impl FnMut(&Condition) -> bool) {
         let _ = self.condition.subscribe().wait_for(test).await;
+    }
+
+    /// Waits until the binding has tried to attach, if it is meant to.
+    pub(crate) async fn until_first_attempt(&self) {
+        tokio::select! {
+            () = self.until(Condition::has_tried) => {}
+            () = self.until_wanted(|wanted| wanted != Wanted::Running) => {}
+        }
     }
 
     /// Waits until the binding is stopping and its time to drain has run out.

@@ -47,23 +47,15 @@ impl Service {
     pub(crate) async fn finish_starting(&self) -> Result<()> {
         let running = self.running();
         let first_attempts = async {
-            for status in running.statuses().iter().filter(|status| status.wanted() == Wanted::Running) {
-                status.until(|condition| !condition.is_attaching() || condition.outage().is_some()).await;
+            for status in running.statuses() {
+                status.until_first_attempt().await;
             }
         };
-        let mut outcome = tokio::select! {
+        tokio::select! {
             biased;
-            error = self.failed() => Err(error),
+            error = self.failed() => self.shutdown().await.and(Err(error)),
             () = first_attempts => Ok(()),
-        };
-        // Only now, so that an early send finds the service's own private subscriptions in place.
-        for sender in &running.early_senders {
-            sender.connect(running.outlet(sender.binding())?);
         }
-        if outcome.is_err() {
-            outcome = outcome.and(self.shutdown().await);
-        }
-        outcome
     }
 
     /// A sender to a producer binding. The first one to a binding begins to connect it.
@@ -118,12 +110,8 @@ impl Service {
     /// A consumer leaves its messages to the rest of its group, or keeps them if it has no group. A producer's sends wait,
     /// for at most `send-timeout`.
     pub async fn pause(&self, binding: &str) -> Result<()> {
-        self.command(binding, |_| Wanted::Paused)?;
-        self.until_consumers(binding, |condition| {
-            condition.attachments.iter().all(|it| !matches!(it, Attachment::Up | Attachment::Occupied))
-        })
-        .await;
-        Ok(())
+        let is_working = |it: &Attachment| matches!(it, Attachment::Up | Attachment::Occupied);
+        self.command(binding, |_| Wanted::Paused, |it| !it.attachments.iter().any(is_working)).await.map(drop)
     }
 
     /// Undoes a [`pause`](Self::pause). It is the same as [`start`](Self::start).
@@ -134,19 +122,17 @@ impl Service {
     /// Stops a binding. A consumer drains as at shutdown, and its private subscription ends. A producer's sends fail, but
     /// a processor's outputs wait for it.
     pub async fn stop(&self, binding: &str) -> Result<()> {
-        self.command(binding, |drain_timeout| Wanted::Stopped(Instant::now() + drain_timeout))?;
-        self.until_consumers(binding, |condition| {
-            condition.sessions == 0 && condition.attachments.iter().all(|it| matches!(it, Attachment::Detached))
-        })
-        .await;
-        Ok(())
+        let has_stopped =
+            |it: &Condition| it.sessions == 0 && it.attachments.iter().all(|it| matches!(it, Attachment::Detached));
+        self.command(binding, |drain_timeout| Wanted::Stopped(Instant::now() + drain_timeout), has_stopped)
+            .await
+            .map(drop)
     }
 
     /// Starts a binding that was stopped, paused or has `auto-startup: false`, and waits for its first attempt to attach.
     /// It fails if that attempt shows that retrying cannot help, although the binding does keep trying.
     pub async fn start(&self, binding: &str) -> Result<()> {
-        let statuses = self.command(binding, |_| Wanted::Running)?;
-        self.until_consumers(binding, |condition| !condition.is_attaching() || condition.outage().is_some()).await;
+        let statuses = self.command(binding, |_| Wanted::Running, Condition::has_tried).await?;
         let hopeless =
             |status: &Arc<Status>| status.condition.borrow().outage().filter(|it| !it.is_retryable()).cloned();
         statuses.iter().find_map(hopeless).map_or(Ok(()), Err)
@@ -169,8 +155,14 @@ impl Service {
         Ok(())
     }
 
-    /// Tells every use of a binding what is wanted, given its `drain-timeout`.
-    fn command(&self, binding: &str, wanted: impl Fn(Duration) -> Wanted) -> Result<Vec<Arc<Status>>> {
+    /// Tells every use of a binding what is wanted, given its `drain-timeout`. It waits until the consumers have obeyed,
+    /// or another command has overtaken this one.
+    async fn command(
+        &self,
+        binding: &str,
+        wanted: impl Fn(Duration) -> Wanted,
+        has_obeyed: impl Fn(&Condition) -> bool,
+    ) -> Result<Vec<Arc<Status>>> {
         let running = self.running();
         if running.is_closing() {
             return Err(shutting_down());
@@ -179,21 +171,16 @@ impl Service {
         if statuses.is_empty() {
             return Err(Error::config(format!("the service has no handler or sender on a binding named {binding:?}")));
         }
-        let consumer = running.consumers.iter().find(|consumer| consumer.spec.name == binding);
-        let wanted = wanted(consumer.map_or(Duration::ZERO, |consumer| consumer.spec.drain_timeout));
+        let consumers: Vec<_> = running.consumers.iter().filter(|consumer| consumer.spec.name == binding).collect();
+        let wanted = wanted(consumers.first().map_or(Duration::ZERO, |consumer| consumer.spec.drain_timeout));
         statuses.iter().for_each(|status| status.want(wanted));
-        Ok(statuses)
-    }
-
-    /// Waits until a command has taken effect, or another has overtaken it.
-    async fn until_consumers(&self, binding: &str, has_obeyed: impl Fn(&Condition) -> bool) {
-        for consumer in self.running().consumers.iter().filter(|consumer| consumer.spec.name == binding) {
-            let commanded = consumer.status.wanted();
+        for consumer in consumers {
             tokio::select! {
                 () = consumer.status.until(&has_obeyed) => {}
-                () = consumer.status.until_wanted(|wanted| wanted != commanded) => {}
+                () = consumer.status.until_wanted(|now| now != wanted) => {}
             }
         }
+        Ok(statuses)
     }
 }
 

@@ -1,5 +1,6 @@
 use serde::Serialize;
 
+use crate::ErrorKind;
 use crate::runtime::consume::Consumer;
 use crate::runtime::status::{Status, Wanted};
 use crate::spi::Connection;
@@ -98,7 +99,9 @@ impl BindingStatus {
     pub(super) fn of_producer(status: &Status) -> Self {
         let connection = status.link.connection();
         let condition = status.condition.borrow();
-        let outage = match (condition.outage(), connection) {
+        // A broker may refuse a whole producer for being full, and that is no outage.
+        let refusal = condition.outage().filter(|error| error.kind() == ErrorKind::Backpressure);
+        let outage = match (condition.outage().filter(|_| refusal.is_none()), connection) {
             (Some(error), _) => Some(error.to_string()),
             (None, Some(Connection::Recovering(error) | Connection::Lost(error))) => Some(error.to_string()),
             (None, _) => None,
@@ -117,7 +120,7 @@ impl BindingStatus {
             binder: status.link.spec.name.clone(),
             state,
             error: outage.filter(|_| state == BindingState::Reconnecting).or(failure),
-            backpressure: condition.backpressure.as_ref().map(ToString::to_string),
+            backpressure: condition.backpressure.as_ref().or(refusal).map(ToString::to_string),
             workers: 0,
             stuck_workers: 0,
             retrying: condition.retrying,

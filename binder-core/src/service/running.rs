@@ -20,6 +20,9 @@ use crate::runtime::status::{Status, Wanted};
 use crate::spi::{ConsumerSpec, ProducerSpec};
 use crate::{Error, ErrorKind, Middleware, Result, Sender};
 
+/// As good as no limit, and safe to add to the time.
+const LONGEST_LIMIT: Duration = Duration::from_secs(365 * 24 * 3600);
+
 pub(super) struct Launch {
     pub(super) wiring: Wiring,
     pub(super) states: States,
@@ -30,8 +33,6 @@ pub(super) struct Launch {
 pub(super) struct Running {
     pub(super) wiring: Wiring,
     pub(super) consumers: Vec<Arc<Consumer>>,
-    /// Senders handed out before the start.
-    pub(super) early_senders: Vec<Sender>,
     pub(super) closed: SetOnce<()>,
     /// The service's own groups, each with the name of its binder.
     groups: Vec<(String, ConsumerSpec)>,
@@ -69,7 +70,6 @@ impl Running {
             groups: grouped.map(|(_, wired)| (wired.link.spec.name.clone(), wired.spec.clone())).collect(),
             wiring,
             consumers: Vec::new(),
-            early_senders,
             closed: SetOnce::new(),
             middleware,
             producers: Mutex::default(),
@@ -100,7 +100,24 @@ impl Running {
             };
             running.consumers.push(Consumer::start(parts));
         }
+        for sender in early_senders {
+            running.connect_early(sender)?;
+        }
         Ok(Arc::new(running))
+    }
+
+    /// Connects a sender that was handed out before the start, once the service's own private subscriptions on its
+    /// destination have had their chance to exist.
+    fn connect_early(&self, sender: Sender) -> Result<()> {
+        let outlet = self.outlet(sender.binding())?;
+        let destination = self.wiring.config.producer(sender.binding())?.destination;
+        let private = self.consumers.iter().filter(|it| it.spec.group.is_none() && it.spec.destination == destination);
+        let private: Vec<Arc<Status>> = private.map(|consumer| Arc::clone(&consumer.status)).collect();
+        self.runtime.spawn(async move {
+            join_all(private.iter().map(|status| status.until_first_attempt())).await;
+            sender.connect(outlet);
+        });
+        Ok(())
     }
 
     fn warn(&self, warnings: &[String]) {
@@ -156,7 +173,7 @@ impl Running {
     /// Begins shutdown, or brings its end forward. Without a limit, each binding has its `drain-timeout`.
     pub(super) fn close(self: &Arc<Self>, limit: Option<Duration>) {
         let now = Instant::now();
-        let limit = limit.and_then(|limit| now.checked_add(limit));
+        let limit = limit.map(|limit| now + limit.min(LONGEST_LIMIT));
         for consumer in &self.consumers {
             consumer.status.want(Wanted::Closed(limit.unwrap_or(now + consumer.spec.drain_timeout)));
         }

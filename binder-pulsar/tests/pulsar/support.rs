@@ -86,7 +86,7 @@ impl Topic {
         let config = self.config("in", json!({ "group": "workers", "consumer": consumer }))?;
         App::new(config, Registry::new().with(spy.clone())).check()?;
         let (binder, spec) = (spy.binder.lock().clone().unwrap(), spy.consumer.lock().clone().unwrap());
-        let binder = Pulsar.connect(&binder).await?;
+        let binder = Pulsar::new().connect(&binder).await?;
         binder.provision_consumer(&spec).await?;
         Ok(Consumer { binding: binder.bind(&spec, Slot::new(None, window)).await?, _binder: binder })
     }
@@ -200,34 +200,34 @@ struct Spy {
 #[async_trait]
 impl BinderFactory for Spy {
     fn kind(&self) -> &'static str {
-        Pulsar.kind()
+        Pulsar::new().kind()
     }
 
     fn capabilities(&self) -> Capabilities {
-        Pulsar.capabilities()
+        Pulsar::new().capabilities()
     }
 
     fn check_binder(&self, spec: &BinderSpec) -> Result<Vec<String>> {
-        Pulsar.check_binder(self.binder.lock().insert(spec.clone()))
+        Pulsar::new().check_binder(self.binder.lock().insert(spec.clone()))
     }
 
     fn check_consumer_section(&self, spec: &ConsumerSpec) -> Result<()> {
-        Pulsar.check_consumer_section(spec)
+        Pulsar::new().check_consumer_section(spec)
     }
 
     fn check_producer_section(&self, spec: &ProducerSpec) -> Result<()> {
-        Pulsar.check_producer_section(spec)
+        Pulsar::new().check_producer_section(spec)
     }
 
     fn plan_consumer(&self, spec: &ConsumerSpec) -> Result<Plan> {
-        Pulsar.plan_consumer(self.consumer.lock().insert(spec.clone()))
+        Pulsar::new().plan_consumer(self.consumer.lock().insert(spec.clone()))
     }
 
     fn plan_producer(&self, spec: &ProducerSpec) -> Result<Plan> {
-        Pulsar.plan_producer(spec)
+        Pulsar::new().plan_producer(spec)
     }
 
     async fn connect(&self, spec: &BinderSpec) -> Result<Arc<dyn Binder>> {
-        Pulsar.connect(spec).await
+        Pulsar::new().connect(spec).await
     }
 }

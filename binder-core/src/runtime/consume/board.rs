@@ -191,11 +191,11 @@ impl Board {
         Offer::Work(session)
     }
 
-    /// Notes that a worker's handler will not stop, and says whether that is now so of every worker.
-    pub(super) fn stick(&self) -> bool {
+    /// Notes that a worker's handler will not stop. If that is now so of every worker, it gives the open session.
+    pub(super) fn stick(&self) -> Option<Arc<Session>> {
         let mut state = self.state.lock();
         state.stuck += 1;
-        state.stuck >= state.workers
+        state.session.clone().filter(|_| state.stuck >= state.workers)
     }
 
     pub(super) fn unstick(&self) {

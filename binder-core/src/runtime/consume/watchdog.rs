@@ -15,9 +15,8 @@ use crate::spi::{ConsumerSpec, Delivery};
 /// How an attempt that was watched ended.
 pub(super) enum Watched<T> {
     Finished(T),
-    TimedOut(Duration),
-    /// The drain ran out of time.
-    Abandoned,
+    /// With the `timeout` that it passed, or else because the drain ran out of time.
+    Cancelled(Option<Duration>),
 }
 
 pub(super) async fn watch<F: Future>(
@@ -43,12 +42,12 @@ pub(super) async fn watch<F: Future>(
         tokio::select! {
             biased;
             output = &mut handler => return Watched::Finished(output),
-            () = session.abandoned.cancelled() => return Watched::Abandoned,
+            () = session.abandoned.cancelled() => return Watched::Cancelled(None),
             () = alarm => {}
         }
         let age = began.elapsed();
         if let Some(limit) = spec.timeout.filter(|limit| age >= *limit) {
-            return Watched::TimedOut(limit);
+            return Watched::Cancelled(Some(limit));
         }
         let age = humantime::format_duration(Duration::from_millis(age.as_millis() as u64));
         let id = deliveries.first().map(|delivery| delivery.position.message_id());

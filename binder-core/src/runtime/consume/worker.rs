@@ -1,11 +1,11 @@
 //! Takes deliveries through their attempts, to an acknowledgement, a dead letter or a return.
 
-use std::panic::AssertUnwindSafe;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{Instrument, Span, warn};
 
 use super::board::{Board, Hand};
@@ -14,6 +14,7 @@ use super::session::Session;
 use super::watchdog::{Due, Watched, watch};
 use super::{Consumer, is_revoked, outputs};
 use crate::handler::{Context, Outcome, call_through};
+use crate::runtime::status::Wanted;
 use crate::runtime::trace;
 use crate::spi::{ConsumerSpec, Delivery, Settlement, wire};
 use crate::{Error, ErrorKind, HandlerError, Message};
@@ -81,12 +82,33 @@ impl Worker {
             drop(span);
             drop(retrying.take());
             retrying = Some(self.consumer.status.retrying(failed.len(), error));
-            let is_retired = Box::pin(timeout(spec.backoff.pause(attempt), session.retired.cancelled())).await.is_ok();
+            let is_retired = !Box::pin(self.back_off(session, attempt)).await;
             session
                 .settle_all(failed.extract_if(.., |delivery| is_retired || is_revoked(delivery)), Settlement::Return);
             self.consumer.metrics.retried.increment(failed.len() as u64);
             deliveries.append(failed);
             attempt = attempt.saturating_add(1);
+        }
+    }
+
+    /// Waits before the next attempt, and says whether there is to be one.
+    async fn back_off(&self, session: &Session, attempt: u32) -> bool {
+        let status = &self.consumer.status;
+        let must_return = async {
+            session.retired.cancelled().await;
+            // If the binding has been resumed, later messages of the key are waiting here, and would overtake a return.
+            if session.failure.get().is_none() {
+                session.abandoned.run_until_cancelled(status.until_wanted(|wanted| wanted != Wanted::Running)).await;
+            }
+        };
+        let may_retry = async {
+            sleep(self.consumer.spec.backoff.pause(attempt)).await;
+            status.until_wanted(|wanted| wanted == Wanted::Running).await;
+        };
+        tokio::select! {
+            biased;
+            () = must_return => false,
+            () = may_retry => true,
         }
     }
 
@@ -134,19 +156,13 @@ impl Worker {
             match watched {
                 Watched::Finished(Ok(outcomes)) => Some(outcomes),
                 Watched::Finished(Err(panic)) => Some(vec![Err(HandlerError::from_panic(&*panic)); deliveries.len()]),
-                Watched::TimedOut(limit) => {
+                Watched::Cancelled(timed_out_after) => {
                     context.cancellation().cancel();
                     span.record("otel.status_code", "ERROR");
-                    let thread = handler.take().filter(|_| consumer.handler.is_blocking);
-                    Box::pin(self.time_out(session, deliveries.to_vec(), thread, limit, attempt)).await;
-                    None
-                }
-                Watched::Abandoned => {
-                    context.cancellation().cancel();
-                    let thread = handler.take().filter(|_| consumer.handler.is_blocking);
-                    session.settle_all(deliveries.to_vec(), Settlement::Return);
-                    // In case the binding is started again, the worker stays taken for as long as its thread is.
-                    futures_util::future::OptionFuture::from(thread).await;
+                    let thread = handler.take_if(|_| consumer.handler.is_blocking);
+                    // This runs the handler's destructors.
+                    let _ = catch_unwind(AssertUnwindSafe(|| drop(handler)));
+                    Box::pin(self.see_off(session, deliveries.to_vec(), thread, timed_out_after, attempt)).await;
                     None
                 }
             }
@@ -158,27 +174,33 @@ impl Worker {
         outcomes
     }
 
-    /// Dead-letters what timed out, and waits for a blocking handler's thread, whose result is dropped.
-    async fn time_out(
+    /// Dead-letters what timed out, or returns what the drain cut short. Then it waits for a blocking handler's thread,
+    /// whose result is dropped.
+    async fn see_off(
         &self,
         session: &Arc<Session>,
-        deliveries: Vec<Delivery>,
+        mut deliveries: Vec<Delivery>,
         mut thread: Option<impl Future + Unpin>,
-        limit: Duration,
+        timed_out_after: Option<Duration>,
         attempt: u32,
     ) {
+        if timed_out_after.is_none() {
+            session.settle_all(deliveries.drain(..), Settlement::Return);
+        }
         if let Some(running) = &mut thread
             && timeout(OBEY_LIMIT, running).await.is_ok()
         {
             thread = None;
         }
-        // Before the acknowledgement, which would bring another job to a lane that cannot start it.
-        if thread.is_some() && self.board.stick() && self.consumer.spec.group.is_some() {
-            self.board.retire(session);
+        if thread.is_none() {
+            self.due.set(None);
+        } else if let Some(open) = self.board.stick().filter(|_| self.consumer.spec.group.is_some()) {
+            // Before the acknowledgement, which would bring another job to a lane that cannot start it.
+            self.board.retire(&open);
         }
-        let reason = format!("the handler timed out after {} (`timeout`)", humantime::format_duration(limit));
+        let limit = humantime::format_duration(timed_out_after.unwrap_or_default());
         for delivery in deliveries {
-            self.give_up(session, delivery, reason.clone(), attempt).await;
+            self.give_up(session, delivery, format!("the handler timed out after {limit} (`timeout`)"), attempt).await;
         }
         if let Some(stuck) = thread {
             stuck.await;

@@ -125,7 +125,10 @@ impl Dispatcher {
                 () = self.attend() => None,
                 () = &mut resume, if is_resume_set => {
                     is_resume_set = false;
-                    self.outbox.resume();
+                    // What it was set for may have timed out since.
+                    if self.outbox.is_held_up() {
+                        self.outbox.resume();
+                    }
                     None
                 }
                 error = producer.failed() => Some(error),
@@ -253,7 +256,7 @@ impl Dispatcher {
         self.admit();
         let (now, wanted, timed_out) = (Instant::now(), self.outlet.status.wanted(), self.outlet.timed_out());
         if let Some(confirmed) = self.last_confirmed.take().filter(|_| !self.pressure.is_on()) {
-            self.outbox.extend_untried(confirmed + self.outlet.send_timeout);
+            self.outbox.extend_keyed(confirmed + self.outlet.send_timeout);
         }
         self.give_up_on(|send| match (wanted, send.deadline) {
             (_, Some(deadline)) if deadline <= now => Some(timed_out.clone()),

@@ -21,7 +21,7 @@ struct Entry {
     send: Pending,
     sequence: u64,
     turn: Turn,
-    tries: u32,
+    was_refused: bool,
     is_with_broker: bool,
     was_unroutable: bool,
 }
@@ -61,8 +61,14 @@ impl Outbox {
         };
         let sequence = self.next_sequence;
         self.next_sequence += 1;
-        let id =
-            self.entries.insert(Entry { send, sequence, turn, tries: 0, is_with_broker: false, was_unroutable: false });
+        let id = self.entries.insert(Entry {
+            send,
+            sequence,
+            turn,
+            was_refused: false,
+            is_with_broker: false,
+            was_unroutable: false,
+        });
         self.queue.push(turn, id);
     }
 
@@ -73,7 +79,7 @@ impl Outbox {
         }
         let (_, id) = self.queue.pop()?;
         let entry = self.entries.get_mut(id)?;
-        (entry.is_with_broker, entry.tries) = (true, entry.tries.saturating_add(1));
+        entry.is_with_broker = true;
         self.with_broker += 1;
         Some((id, entry.send.outgoing.clone()))
     }
@@ -93,7 +99,7 @@ impl Outbox {
         if entry.send.answer.is_none() {
             return drop(self.end(id));
         }
-        entry.is_with_broker = false;
+        (entry.is_with_broker, entry.was_refused) = (false, true);
         self.with_broker -= 1;
         self.refused.push(id);
     }
@@ -127,10 +133,10 @@ impl Outbox {
         self.entries.iter_mut().map(|(_, entry)| &mut entry.send)
     }
 
-    /// Gives the sends that have only ever waited behind their key until at least this time. They are not the broker's to
-    /// answer yet, so they must not time out while it is confirming those ahead of them.
-    pub(crate) fn extend_untried(&mut self, deadline: Instant) {
-        for (_, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.turn.is_some() && entry.tries == 0) {
+    /// Gives the sends that take turns by key, and were never refused, until at least this time. They must not time out
+    /// while the broker is confirming those ahead of them.
+    pub(crate) fn extend_keyed(&mut self, deadline: Instant) {
+        for (_, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.turn.is_some() && !entry.was_refused) {
             entry.send.deadline = entry.send.deadline.map(|own| own.max(deadline));
         }
     }

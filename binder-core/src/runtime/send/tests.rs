@@ -117,7 +117,7 @@ async fn each_key_arrives_once_and_in_order_through_refusals() {
 
 #[tokio::test(start_paused = true)]
 async fn sends_behind_one_key_do_not_time_out_while_the_broker_confirms() {
-    let (broker, service) = start(u32::MAX, "send-timeout: 2s").await;
+    let (broker, service) = start(u32::MAX, "send-timeout: 500ms").await;
     assert!(service.sender("out").unwrap().send_all(numbered(1500, 1)).await.iter().all(Result::is_ok));
     assert_eq!(*broker.accepted.lock(), numbered(1500, 1));
 }
