@@ -31,5 +31,5 @@ fn app(broker: Broker, address: &str, properties: Value, bindings: Value) -> Res
     };
     let config = json!({ "default-binder": broker, "binders": binders, "bindings": bindings });
     let app = App::from_yaml(&format!("{config:#}"))?;
-    Ok(app.binder(binder_rabbit::Rabbit).binder(binder_kafka::Kafka).binder(binder_pulsar::Pulsar))
+    Ok(app.binder(binder_rabbit::Rabbit::new()).binder(binder_kafka::Kafka::new()).binder(binder_pulsar::Pulsar::new()))
 }

@@ -73,7 +73,9 @@ fn app(job: &Job, tuning: &[(&str, &str)], bindings: Value) -> Result<App> {
 }
 
 fn input(job: &Job) -> Value {
-    let consumer = if job.tuned { json!({ "prefetch": job.window }) } else { json!({}) };
+    // Kafka's window is sized for sends. To receive, more than this only crowds the processor's caches.
+    let prefetch = if job.scenario == Scenario::Process { job.window } else { job.window.min(1024) };
+    let consumer = if job.tuned { json!({ "prefetch": prefetch }) } else { json!({}) };
     json!({ "destination": job.input, "group": GROUP, "consumer": consumer })
 }
 
