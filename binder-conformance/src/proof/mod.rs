@@ -90,7 +90,7 @@ macro_rules! caught {
 caught! {
     TreatsPayloadsAsText by messages::payloads_arrive_unchanged, "payload 3 changed";
     LosesHeaders by messages::headers_keep_their_values_and_types, "found None";
-    MakesHeadersText by messages::headers_keep_their_values_and_types, r#"header "bytes""#;
+    MakesHeadersText by messages::headers_keep_their_values_and_types, r#"header "bool""#;
     LosesKeys by messages::keys_content_types_and_priorities_arrive_unchanged, "the key of";
     RepeatsIds by messages::ids_are_distinct, "only these ids";
     FailsTheBatchOfAnOversizeMessage by messages::an_oversize_message_harms_no_other_send, "other sends failed";
