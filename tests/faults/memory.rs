@@ -6,7 +6,7 @@ use testkit::{Broker, PrivateBroker, eventually_some, fresh};
 use crate::worker::{Role, Worker, app};
 
 const BACKLOGS: [usize; 2] = [100_000, 1_000_000];
-/// At this size, even the small backlog is more than the 64 MiB that Kafka's client reads ahead by default.
+/// At this size, even the small backlog is more than Kafka's client reads ahead.
 static PAYLOAD: [u8; 1024] = [b'x'; 1024];
 
 pub(crate) async fn run(kind: Broker) {
