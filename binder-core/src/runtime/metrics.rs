@@ -80,3 +80,12 @@ impl ProducerMetrics {
 pub(crate) fn reconnects(binding: &str) -> Counter {
     counter!("multibinder_reconnects_total", "Times a binding came back after a failure", "binding" => binding.to_owned())
 }
+
+/// The time since an instant, for a histogram. The clock is read only if a recorder is installed.
+pub(crate) struct Since(pub(crate) tokio::time::Instant);
+
+impl metrics::IntoF64 for Since {
+    fn into_f64(self) -> f64 {
+        self.0.elapsed().as_secs_f64()
+    }
+}

@@ -14,6 +14,7 @@ use super::session::Session;
 use super::watchdog::{Due, Watched, watch};
 use super::{Consumer, is_revoked, outputs};
 use crate::handler::{Context, Outcome, call_through};
+use crate::runtime::metrics::Since;
 use crate::runtime::status::Wanted;
 use crate::runtime::trace;
 use crate::spi::{ConsumerSpec, Delivery, Settlement, wire};
@@ -152,7 +153,7 @@ impl Worker {
             let mut handler = Some(AssertUnwindSafe(call).catch_unwind().instrument(span.clone()));
             let watched =
                 watch(std::pin::Pin::new(handler.as_mut()?), began, &consumer.spec, session, deliveries).await;
-            consumer.metrics.handler_time.record(began.elapsed());
+            consumer.metrics.handler_time.record(Since(began));
             match watched {
                 Watched::Finished(Ok(outcomes)) => Some(outcomes),
                 Watched::Finished(Err(panic)) => Some(vec![Err(HandlerError::from_panic(&*panic)); deliveries.len()]),
