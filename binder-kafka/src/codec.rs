@@ -8,11 +8,13 @@ use std::sync::Once;
 
 use binder_core::spi::{Position, wire};
 use binder_core::{Bytes, Error, ErrorKind, HeaderValue, Message, Result};
+use bytes::BytesMut;
 use rdkafka::Message as _;
 use rdkafka::message::{BorrowedHeaders, BorrowedMessage, Header, Headers as _, OwnedHeaders};
 use serde_json::Value;
 
 const JAVA_STRING: &str = "java.lang.String";
+const BLOCK: usize = 16 * 1024;
 
 pub(crate) const ORIGINAL_TOPIC: &str = "x-original-topic";
 pub(crate) const ORIGINAL_PARTITION: &str = "x-original-partition";
@@ -102,12 +104,13 @@ pub(crate) struct Decoder {
     raw_types: Vec<u8>,
     types: BTreeMap<String, String>,
     has_warned: bool,
+    /// What is left of the block that small payloads are copied into.
+    block: BytesMut,
 }
 
 impl Decoder {
     pub(crate) fn decode(&mut self, record: &BorrowedMessage<'_>) -> Message {
-        let mut message =
-            record.payload().map_or_else(Message::tombstone, |payload| Message::new(Bytes::copy_from_slice(payload)));
+        let mut message = record.payload().map_or_else(Message::tombstone, |payload| Message::new(self.copy(payload)));
         if let Some(key) = record.key() {
             message = message.with_key(Bytes::copy_from_slice(key));
         }
@@ -118,6 +121,18 @@ impl Decoder {
             tracing::warn!(topic, partition, offset, "headers whose names are not UTF-8 are left out of messages");
         }
         self.add_headers(message, &readable)
+    }
+
+    /// Small payloads share an allocation. The block is small too, because a payload that is kept keeps all of it.
+    fn copy(&mut self, payload: &[u8]) -> Bytes {
+        if payload.len() > BLOCK / 8 {
+            return Bytes::copy_from_slice(payload);
+        }
+        if self.block.capacity() < payload.len() {
+            self.block = BytesMut::with_capacity(BLOCK);
+        }
+        self.block.extend_from_slice(payload);
+        self.block.split().freeze()
     }
 
     fn add_headers(&mut self, mut message: Message, headers: &[Header<'_, &[u8]>]) -> Message {
