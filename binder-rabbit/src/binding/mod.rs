@@ -2,6 +2,7 @@
 
 mod intake;
 mod ledger;
+mod pace;
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use lapin::options::{BasicAckOptions, BasicNackOptions};
 
 use self::intake::Intake;
 use self::ledger::{Ledger, Reply};
+use self::pace::Pace;
 use crate::connection::{Channel, Connections};
 use crate::topology::{Inlet, Lifetime, bind_queue, declare_private_queue};
 use crate::wire::{self, MAX_BATCH_SIZE};
@@ -23,6 +25,7 @@ pub(crate) struct RabbitBinding {
     intake: Intake,
     channel: Channel,
     ledger: Ledger,
+    pace: Pace,
     /// The most messages that the runtime may hold. None once intake has stopped.
     window: usize,
     /// The broker serves one consumer alone, and the next as soon as that one is cancelled. So this binding has one for
@@ -67,6 +70,7 @@ impl RabbitBinding {
             intake,
             channel,
             ledger: Ledger::default(),
+            pace: Pace::new(spec.max_concurrency.saturating_mul(spec.batch.map_or(1, |batch| batch.size))),
             window: slot.window,
             single_active: inlet.single_active,
             quorum: inlet.quorum,
@@ -80,6 +84,9 @@ impl RabbitBinding {
 
     /// Ready with `false` when no consumer is left to bring anything.
     fn poll_deliveries(&mut self, context: &mut Context<'_>, into: &mut Vec<Delivery>) -> Poll<Result<bool>> {
+        if self.pace.is_due(context) {
+            self.reply_to_settled()?;
+        }
         self.intake.gather(&self.channel, context)?;
         let before = into.len();
         while self.ledger.unsettled() < self.window
@@ -97,6 +104,11 @@ impl RabbitBinding {
         }
         let received = into.len() > before;
         if received || !self.intake.has_consumers() { Poll::Ready(Ok(received)) } else { Poll::Pending }
+    }
+
+    fn reply_to_settled(&mut self) -> Result<()> {
+        let settlements = self.pace.release().map(|(tag, settlement)| (tag / MAX_BATCH_SIZE, settlement));
+        self.ledger.settle(settlements, !self.single_active).into_iter().try_for_each(|reply| self.reply(reply))
     }
 
     /// lapin queues the frame on the first poll, and the rest of its future only waits until that is written.
@@ -140,8 +152,7 @@ impl Binding for RabbitBinding {
 
     async fn settle(&mut self, settlements: &[(u64, Settlement)]) -> Result<()> {
         self.recently_settled = self.recently_settled.saturating_add(settlements.len());
-        let settlements = settlements.iter().map(|(tag, settlement)| (tag / MAX_BATCH_SIZE, *settlement));
-        self.ledger.settle(settlements, !self.single_active).into_iter().try_for_each(|reply| self.reply(reply))
+        if self.pace.add(settlements, self.window) { self.reply_to_settled() } else { Ok(()) }
     }
 
     async fn set_window(&mut self, window: usize) -> Result<()> {
@@ -157,6 +168,7 @@ impl Binding for RabbitBinding {
 
     async fn stop_intake(&mut self) -> Result<()> {
         self.window = 0;
+        self.reply_to_settled()?;
         if self.single_active {
             return Ok(());
         }
@@ -170,6 +182,7 @@ impl Binding for RabbitBinding {
     }
 
     async fn close(mut self: Box<Self>) -> Result<()> {
+        self.reply_to_settled()?;
         if self.quorum && self.recently_settled > SAFE_TO_CLOSE_AFTER {
             self.intake.add(&self.channel, 1).await?;
         }
