@@ -31,19 +31,22 @@ struct Bench {
 }
 
 impl Bench {
-    /// Counts one step as done. A failure is kept for the report, and the run goes on.
+    /// A failure is kept for the report, and the run goes on.
+    fn unless_failed<T>(&mut self, name: &str, outcome: Result<T>) -> Option<T> {
+        let keep = |error: anyhow::Error| {
+            self.progress.suspend(|| eprintln!("{name} failed: {error:#}"));
+            self.results.failures.push(format!("{name}: {error:#}"));
+        };
+        outcome.map_err(keep).ok()
+    }
+
+    /// Counts one step as done, and prints the summary that comes with its value.
     fn step<T>(&mut self, name: &str, outcome: Result<(T, String)>) -> Option<T> {
         self.progress.inc(1);
-        let (value, summary) = match outcome {
-            Ok((value, summary)) => (Some(value), summary),
-            Err(error) => {
-                self.results.failures.push(format!("{name}: {error:#}"));
-                (None, format!("failed: {error:#}"))
-            }
-        };
+        let (value, summary) = self.unless_failed(name, outcome)?;
         let (done, steps, seconds) = (self.progress.position(), self.progress.length(), self.progress.elapsed());
         self.progress.suspend(|| eprintln!("[{done}/{} at {seconds:.1?}] {name}: {summary}", steps.unwrap_or(done)));
-        value
+        Some(value)
     }
 
     async fn measure(&mut self, broker: Broker) -> Result<()> {
@@ -79,9 +82,8 @@ async fn main() -> Result<()> {
             let progress = ProgressBar::new(steps as u64).with_style(style);
             let mut bench = Bench { options, results: Results::default(), progress };
             for broker in bench.options.brokers.clone() {
-                if let Err(error) = bench.measure(broker).await {
-                    bench.results.failures.push(format!("{} ended early: {error:#}", report::broker_name(broker)));
-                }
+                let outcome = bench.measure(broker).await;
+                bench.unless_failed(report::broker_name(broker), outcome);
                 fs::write(out.join("results.json"), serde_json::to_vec(&bench.results)?)?;
             }
             bench.progress.finish_and_clear();

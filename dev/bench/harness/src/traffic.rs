@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use contender::{Broker, Job, Measurement, Scenario};
 
 use crate::Bench;
@@ -43,13 +43,14 @@ pub async fn measure(bench: &mut Bench, rig: &Rig) -> Result<()> {
     let mut track = Track::new(rig, spring).await?;
 
     bench.progress.set_message(format!("warming up {}", broker_name(rig.broker)));
-    track.warm_up(&scenarios, bench.options.warm_up).await.context("warming up")?;
+    let warmed_up = track.warm_up(&scenarios, bench.options.warm_up).await;
+    bench.unless_failed(&format!("warming up {}", broker_name(rig.broker)), warmed_up);
 
     for size in bench.options.sizes.clone() {
         bench.progress.set_message(format!("{} at {}", broker_name(rig.broker), size_name(size)));
         track.resize(size, bench.options.seconds(size)).await?;
         if scenarios.iter().any(|&scenario| reads_backlog(scenario)) {
-            track.find_backlog_size().await.context("filling the backlog")?;
+            bench.unless_failed("filling the backlog", track.find_backlog_size().await);
         }
         for _ in 0..bench.options.rounds {
             for &scenario in &scenarios {
