@@ -30,7 +30,7 @@ pub trait Binding: Send + 'static {
     async fn receive(&mut self, into: &mut Vec<Delivery>) -> Result<()>;
 
     /// Settles deliveries by tag: each once, in any order. It hands them to the client without waiting for the broker,
-    /// and never delays one in the hope of more.
+    /// and never delays a lone one in the hope of more.
     async fn settle(&mut self, settlements: &[(u64, Settlement)]) -> Result<()>;
 
     /// Changes the window as `max-concurrency` adds and removes workers. Deliveries in hand stay valid.
