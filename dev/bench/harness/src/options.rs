@@ -33,7 +33,7 @@ pub struct Options {
     pub rounds: usize,
 
     /// The length of a timed phase. At 1024 bytes it is doubled
-    #[arg(long, default_value = "400ms", value_parser = phase)]
+    #[arg(long, default_value = "300ms", value_parser = phase)]
     pub phase: Duration,
 
     /// How long each scenario runs, unrecorded, to warm up the JVMs of Spring and the brokers

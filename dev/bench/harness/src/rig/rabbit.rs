@@ -41,10 +41,13 @@ impl Admin for Rabbit {
         Ok(self.channel.queue_bind(queue, exchange, "#".into(), Default::default(), FieldTable::default()).await?)
     }
 
-    /// The count leaves out what consumers hold, so it is read once they have gone.
+    /// The count leaves out what consumers hold, so it is read once they have gone and what they held is back.
     async fn backlog(&self, destination: &str) -> Result<u64> {
         eventually(Duration::from_secs(30), async || {
+            let earlier = self.declare(destination).await?;
+            tokio::time::sleep(Duration::from_millis(10)).await;
             let queue = self.declare(destination).await?;
+            ensure!(queue.message_count() == earlier.message_count(), "{destination} is still changing");
             ensure!(queue.consumer_count() == 0, "{destination} still has a consumer");
             Ok(queue.message_count().into())
         })
