@@ -1,4 +1,4 @@
-//! ruststream on its byte lanes, which use no codec, with the worker counts that measured fastest.
+//! ruststream on its byte lanes, which use no codec.
 
 use std::num::NonZeroUsize;
 use std::sync::OnceLock;
