@@ -6,7 +6,7 @@ use clap::{Parser, ValueEnum};
 use contender::{Broker, Scenario};
 use serde::{Deserialize, Serialize};
 
-/// The size of the chart, whose phases last longer than those of the others.
+/// The size of the chart.
 pub const HEADLINE_SIZE: usize = 1024;
 
 /// Compares multibinder with the bare clients, ruststream and Spring Cloud Stream.
@@ -32,8 +32,8 @@ pub struct Options {
     #[arg(long, default_value = "5", value_parser = within(1, 1000))]
     pub rounds: usize,
 
-    /// The length of a timed phase. At 1024 bytes it is doubled
-    #[arg(long, default_value = "300ms", value_parser = phase)]
+    /// The length of a timed phase. For latency it is doubled
+    #[arg(long, default_value = "1s", value_parser = phase)]
     pub phase: Duration,
 
     /// How long each scenario runs, unrecorded, to warm up the JVMs of Spring and the brokers
@@ -76,10 +76,6 @@ impl Options {
             Broker::Rabbit | Broker::Kafka => true,
         };
         self.contenders.iter().copied().filter(runs).collect()
-    }
-
-    pub fn seconds(&self, size: usize) -> f64 {
-        self.phase.as_secs_f64() * if size == HEADLINE_SIZE { 2.0 } else { 1.0 }
     }
 }
 

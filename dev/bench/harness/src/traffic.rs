@@ -31,7 +31,7 @@ pub fn steps(options: &Options) -> usize {
 }
 
 pub async fn measure(bench: &mut Bench, rig: &Rig) -> Result<()> {
-    let (scenarios, mut contenders) = (bench.options.traffic_scenarios(), bench.options.contenders_on(rig.broker));
+    let (scenarios, contenders) = (bench.options.traffic_scenarios(), bench.options.contenders_on(rig.broker));
     if scenarios.is_empty() || contenders.is_empty() {
         return Ok(());
     }
@@ -46,23 +46,32 @@ pub async fn measure(bench: &mut Bench, rig: &Rig) -> Result<()> {
     let warmed_up = track.warm_up(&scenarios, bench.options.warm_up).await;
     bench.unless_failed(&format!("warming up {}", broker_name(rig.broker)), warmed_up);
 
-    for size in bench.options.sizes.clone() {
-        bench.progress.set_message(format!("{} at {}", broker_name(rig.broker), size_name(size)));
-        track.resize(size, bench.options.seconds(size)).await?;
-        if scenarios.iter().any(|&scenario| reads_backlog(scenario)) {
-            bench.unless_failed("filling the backlog", track.find_backlog_size().await);
-        }
-        for _ in 0..bench.options.rounds {
-            for &scenario in &scenarios {
-                for &contender in &contenders {
-                    let outcome = track.run(contender, scenario, &bench.options.wrapper).await;
-                    record(bench, Cell { broker: rig.broker, scenario, contender, size }, outcome);
-                }
-            }
-            contenders.rotate_left(1);
+    // Latency has rounds of its own, since a broker pauses for a while after it has been flooded.
+    let (latency, floods): (Vec<_>, Vec<_>) = scenarios.iter().partition(|&&scenario| scenario == Scenario::Latency);
+    let phase = bench.options.phase;
+    for (scenarios, phase) in [(latency, 2 * phase), (floods, phase)].into_iter().filter(|(it, _)| !it.is_empty()) {
+        for size in bench.options.sizes.clone() {
+            bench.progress.set_message(format!("{} at {}", broker_name(rig.broker), size_name(size)));
+            track.resize(size, phase.as_secs_f64()).await?;
+            run_rounds(bench, &mut track, &scenarios, contenders.clone()).await;
         }
     }
     track.delete().await
+}
+
+async fn run_rounds(bench: &mut Bench, track: &mut Track<'_>, scenarios: &[Scenario], mut contenders: Vec<Contender>) {
+    if scenarios.iter().any(|&scenario| reads_backlog(scenario)) {
+        bench.unless_failed("filling the backlog", track.find_backlog_size().await);
+    }
+    for _ in 0..bench.options.rounds {
+        for &scenario in scenarios {
+            for &contender in &contenders {
+                let outcome = track.run(contender, scenario, &bench.options.wrapper).await;
+                record(bench, Cell { broker: track.rig.broker, scenario, contender, size: track.size }, outcome);
+            }
+        }
+        contenders.rotate_left(1);
+    }
 }
 
 /// One process sends to its own handler, so the figure covers both.
@@ -81,7 +90,7 @@ pub async fn measure_memory(bench: &mut Bench) {
                 size,
                 window: window(broker, size),
                 lead_in: LEAD_IN,
-                seconds: bench.options.seconds(size),
+                seconds: bench.options.phase.as_secs_f64(),
                 limit: NO_LIMIT,
             };
             let outcome = run_process(contender, &job, &bench.options.wrapper).await;
