@@ -210,3 +210,23 @@ async fn a_replay_is_skipped_only_by_other_groups_of_its_own_destination() {
     }
     assert_eq!(harness.outputs("out").await.unwrap(), [Message::new("ours"), Message::new("copied")]);
 }
+
+#[tokio::test]
+async fn handlers_that_never_wait_share_their_thread() {
+    let seen = Seen::default();
+    let compute = |State(seen): State<Seen>| async move {
+        if seen.all().is_empty() {
+            let seen = seen.clone();
+            tokio::spawn(async move { seen.note("another task") });
+        }
+        seen.note("a handler");
+        // The work itself, which is longer than a time slice.
+        std::thread::sleep(std::time::Duration::from_millis(2));
+    };
+    let app = app("prefetch: 20").state(seen.clone()).consume("in", compute);
+    let sender = app.sender("jobs").unwrap();
+    let _harness = start(app, &[]).await;
+    assert!(sender.send_all(["job"; 20]).await.iter().all(Result::is_ok));
+    testkit::eventually("all have run", async || seen.all().len() == 21).await;
+    assert!(seen.all()[..3].contains(&"another task".to_owned()), "{:?}", seen.all());
+}

@@ -79,11 +79,16 @@ where
 struct AllAtOnce<F, T>(F, PhantomData<fn(T)>);
 
 impl<F: Function<(Vec<T>,), Output: BatchReply>, T: FromMessage> Call for AllAtOnce<F, T> {
-    fn call<'a>(&'a self, deliveries: &'a [Delivery], context: &'a Context<'a>) -> BoxFuture<'a, Vec<Outcome>> {
+    fn call<'a>(
+        &'a self,
+        deliveries: &'a [Delivery],
+        context: &'a Context<'a>,
+        outcomes: &'a mut Vec<Outcome>,
+    ) -> BoxFuture<'a, ()> {
         Box::pin(async move {
             let mut items = Vec::with_capacity(deliveries.len());
             let extract = |delivery| T::from_message(Incoming { delivery, context }).map(|item| items.push(item));
-            let mut outcomes: Vec<Outcome> = deliveries.iter().map(extract).map(|it| it.map(|()| Vec::new())).collect();
+            outcomes.extend(deliveries.iter().map(extract).map(|it| it.map(|()| Vec::new())));
             let count = items.len();
             if count > 0 {
                 let reply = self.0.call((items,), &context.surroundings.threads).await;
@@ -91,7 +96,6 @@ impl<F: Function<(Vec<T>,), Output: BatchReply>, T: FromMessage> Call for AllAtO
                 let handled = handled.unwrap_or_else(|error| vec![Err(error); count]);
                 outcomes.iter_mut().filter(|outcome| outcome.is_ok()).zip(handled).for_each(|(slot, it)| *slot = it);
             }
-            outcomes
         })
     }
 }

@@ -72,6 +72,7 @@ impl Cancellation {
 macro_rules! infallible {
     ($($extractor:ty: |$incoming:ident| $value:expr;)*) => {$(
         impl FromMessage for $extractor {
+            #[inline]
             fn from_message($incoming: Incoming<'_>) -> Result<Self, HandlerError> {
                 Ok($value)
             }

@@ -77,6 +77,7 @@ impl IntoMessage for Message {
 }
 
 impl IntoMessage for Bytes {
+    #[inline]
     fn into_message(self) -> Result<Message> {
         Ok(Message::new(self))
     }

@@ -34,7 +34,8 @@ pub struct Handling<'a> {
     context: &'a Context<'a>,
     inner: &'a [Arc<dyn Middleware>],
     handler: &'a dyn Call,
-    outcomes: &'a mut Option<Vec<Outcome>>,
+    /// Stays empty unless [`run`](Self::run) runs to its end.
+    outcomes: &'a mut Vec<Outcome>,
 }
 
 impl Handling<'_> {
@@ -50,8 +51,10 @@ impl Handling<'_> {
 
     /// Runs the inner middleware and the handler. For a batch, the error is that of the first message to fail.
     pub async fn run(self) -> Result<(), HandlerError> {
-        let outcomes = call_through(self.inner, self.handler, &self.deliveries, self.context).await;
-        let first_error = self.outcomes.insert(outcomes).iter().find_map(|outcome| outcome.as_ref().err());
+        let mut outcomes = Vec::new();
+        call_through(self.inner, self.handler, &self.deliveries, self.context, &mut outcomes).await;
+        *self.outcomes = outcomes;
+        let first_error = self.outcomes.iter().find_map(|outcome| outcome.as_ref().err());
         first_error.cloned().map_or(Ok(()), Err)
     }
 }
@@ -62,21 +65,23 @@ impl fmt::Debug for Handling<'_> {
     }
 }
 
-/// Calls a handler through its middleware, and gives an outcome for each delivery.
+/// Calls a handler through its middleware, and fills `outcomes`, which starts empty, with one for each delivery.
 pub(crate) fn call_through<'a>(
     middleware: &'a [Arc<dyn Middleware>],
     handler: &'a dyn Call,
     deliveries: &'a [Delivery],
     context: &'a Context<'a>,
-) -> BoxFuture<'a, Vec<Outcome>> {
+    outcomes: &'a mut Vec<Outcome>,
+) -> BoxFuture<'a, ()> {
     let Some((outer, inner)) = middleware.split_first() else {
-        return handler.call(deliveries, context);
+        return handler.call(deliveries, context, outcomes);
     };
     Box::pin(async move {
-        let mut outcomes = None;
-        let handling = Handling { deliveries: deliveries.into(), context, inner, handler, outcomes: &mut outcomes };
+        let handling = Handling { deliveries: deliveries.into(), context, inner, handler, outcomes };
         let verdict = outer.handle(handling).await.map(|()| Vec::new());
-        let Some(mut outcomes) = outcomes else { return vec![verdict; deliveries.len()] };
+        if outcomes.is_empty() {
+            return outcomes.resize(deliveries.len(), verdict);
+        }
         let first_error = outcomes.iter().find_map(|outcome| outcome.as_ref().err());
         match (first_error, &verdict) {
             (None, Ok(_)) => {}
@@ -85,6 +90,5 @@ pub(crate) fn call_through<'a>(
             (Some(first), Err(returned)) if std::ptr::addr_eq(first.cause(), returned.cause()) => {}
             (Some(_), _) => outcomes.iter_mut().filter(|it| it.is_err()).for_each(|it| it.clone_from(&verdict)),
         }
-        outcomes
     })
 }

@@ -74,8 +74,13 @@ pub struct Erased {
 }
 
 pub(crate) trait Call: Send + Sync {
-    /// Gives one outcome for each delivery.
-    fn call<'a>(&'a self, deliveries: &'a [Delivery], context: &'a Context<'a>) -> BoxFuture<'a, Vec<Outcome>>;
+    /// Fills `outcomes`, which starts empty, with one for each delivery.
+    fn call<'a>(
+        &'a self,
+        deliveries: &'a [Delivery],
+        context: &'a Context<'a>,
+        outcomes: &'a mut Vec<Outcome>,
+    ) -> BoxFuture<'a, ()>;
 }
 
 #[diagnostic::do_not_recommend]
@@ -91,9 +96,13 @@ impl<F: Function<Args, Output: Reply>, Args: FromMessage> Handler<Args> for F {
 struct OneByOne<F, Args>(F, PhantomData<fn(Args)>);
 
 impl<F: Function<Args, Output: Reply>, Args: FromMessage> Call for OneByOne<F, Args> {
-    fn call<'a>(&'a self, deliveries: &'a [Delivery], context: &'a Context<'a>) -> BoxFuture<'a, Vec<Outcome>> {
+    fn call<'a>(
+        &'a self,
+        deliveries: &'a [Delivery],
+        context: &'a Context<'a>,
+        outcomes: &'a mut Vec<Outcome>,
+    ) -> BoxFuture<'a, ()> {
         Box::pin(async move {
-            let mut outcomes = Vec::with_capacity(deliveries.len());
             for delivery in deliveries {
                 let reply = match Args::from_message(Incoming { delivery, context }) {
                     Ok(args) => self.0.call(args, &context.surroundings.threads).await,
@@ -101,7 +110,6 @@ impl<F: Function<Args, Output: Reply>, Args: FromMessage> Call for OneByOne<F, A
                 };
                 outcomes.push(reply.and_then(Reply::into_outputs));
             }
-            outcomes
         })
     }
 }

@@ -47,6 +47,7 @@ fn encode_all<M: IntoMessage>(outputs: impl IntoIterator<Item = M>) -> Outcome {
 impl Reply for () {
     const SEAL: Seal = Seal;
 
+    #[inline]
     fn into_outputs(self) -> Outcome {
         Ok(Vec::new())
     }

@@ -14,7 +14,9 @@ pub(crate) fn turn_of_key(key: &[u8]) -> u64 {
 /// A queue in which an item waits until the earlier ones of its turn have been popped and released.
 #[derive(Debug)]
 pub(crate) struct KeyedQueue<T> {
-    ready: VecDeque<(Turn, T)>,
+    ready: VecDeque<T>,
+    /// The turn of each that is ready. They are kept apart, so that a large item moves in one copy.
+    turns: VecDeque<Turn>,
     /// Has an entry for each turn whose first item is ready or out.
     behind: HashMap<u64, VecDeque<T>>,
     len: usize,
@@ -22,7 +24,7 @@ pub(crate) struct KeyedQueue<T> {
 
 impl<T> Default for KeyedQueue<T> {
     fn default() -> Self {
-        Self { ready: VecDeque::new(), behind: HashMap::new(), len: 0 }
+        Self { ready: VecDeque::new(), turns: VecDeque::new(), behind: HashMap::new(), len: 0 }
     }
 }
 
@@ -34,25 +36,51 @@ impl<T> KeyedQueue<T> {
             Some(Entry::Vacant(free)) => drop(free.insert(VecDeque::new())),
             None => {}
         }
-        self.ready.push_back((turn, item));
+        self.ready.push_back(item);
+        self.turns.push_back(turn);
+    }
+
+    /// Pushes them all, and leaves the vector empty.
+    pub(crate) fn append(&mut self, items: &mut Vec<T>, turn_of: impl Fn(&T) -> Turn) {
+        if items.iter().any(|item| turn_of(item).is_some()) {
+            return items.drain(..).for_each(|item| self.push(turn_of(&item), item));
+        }
+        self.len += items.len();
+        self.turns.extend(std::iter::repeat_n(None, items.len()));
+        if self.ready.is_empty() {
+            *items = std::mem::replace(&mut self.ready, std::mem::take(items).into()).into();
+        } else {
+            self.ready.extend(items.drain(..));
+        }
     }
 
     /// The next item that may go. Its turn stays taken until it is released.
     pub(crate) fn pop(&mut self) -> Option<(Turn, T)> {
-        self.ready.pop_front().inspect(|_| self.len -= 1)
+        self.turns.pop_front().zip(self.ready.pop_front()).inspect(|_| self.len -= 1)
+    }
+
+    /// As [`pop`](Self::pop), but moves the item to the end of a vector.
+    pub(crate) fn pop_into(&mut self, items: &mut Vec<T>) -> Option<Turn> {
+        items.push(self.ready.pop_front()?);
+        self.len -= 1;
+        self.turns.pop_front()
     }
 
     /// Puts an item that is out back at the front, still holding its turn.
     pub(crate) fn put_back(&mut self, turn: Turn, item: T) {
         self.len += 1;
-        self.ready.push_front((turn, item));
+        self.ready.push_front(item);
+        self.turns.push_front(turn);
     }
 
     pub(crate) fn release(&mut self, turn: Turn) {
         if let Some(Entry::Occupied(mut behind)) = turn.map(|turn| self.behind.entry(turn)) {
             match behind.get_mut().pop_front() {
                 // It has waited longer than most that are ready.
-                Some(next) => self.ready.push_front((turn, next)),
+                Some(next) => {
+                    self.ready.push_front(next);
+                    self.turns.push_front(turn);
+                }
                 None => drop(behind.remove()),
             }
         }
@@ -66,8 +94,9 @@ impl<T> KeyedQueue<T> {
             *behind = kept;
             removed_behind.extend(gone);
         }
-        let (gone, kept): (VecDeque<_>, _) = self.ready.drain(..).partition(|(_, item)| matches(item));
-        self.ready = kept;
+        let (gone, kept): (Vec<_>, _) =
+            self.turns.drain(..).zip(self.ready.drain(..)).partition(|(_, item)| matches(item));
+        (self.turns, self.ready) = kept.into_iter().unzip();
         for (turn, item) in gone {
             self.release(turn);
             removed.push(item);
@@ -102,6 +131,17 @@ mod tests {
         assert_eq!(queue.remove_where(|_| true), ['a', 'b', 'c']);
     }
 
+    #[test]
+    fn items_without_a_turn_leave_as_they_came_however_they_were_added() {
+        let mut queue = KeyedQueue::default();
+        queue.append(&mut vec!['a', 'b'], |_| None);
+        assert_eq!(queue.pop(), Some((None, 'a')));
+        queue.append(&mut vec!['c', 'D'], |item| item.is_uppercase().then_some(1));
+        queue.append(&mut vec!['e'], |_| None);
+        let rest: Vec<_> = std::iter::from_fn(|| queue.pop()).collect();
+        assert_eq!(rest, [(None, 'b'), (None, 'c'), (Some(1), 'D'), (None, 'e')]);
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default() })]
 
@@ -112,17 +152,23 @@ mod tests {
             let mut queue = KeyedQueue::default();
             let (mut out, mut left, mut pushed) = (Vec::<(Turn, usize)>::new(), Vec::new(), 0);
             let mut latest = HashMap::new();
-            let finish = [(2, None, 0), (3, None, 0)].into_iter().cycle().take(500);
+            let finish = [(2, None, 0), (3, None, 0)].into_iter().cycle().take(1000);
             for (step, turn, pick) in steps.into_iter().chain(finish) {
                 match step {
-                    0 | 1 => { queue.push(turn, pushed); pushed += 1 }
-                    2 => if let Some((turn, item)) = queue.pop() {
+                    0 => { queue.push(turn, pushed); pushed += 1 }
+                    1 => {
+                        let mut items = Vec::from_iter(pushed..pushed + pick % 3);
+                        pushed += items.len();
+                        queue.append(&mut items, |_| turn);
+                        prop_assert!(items.is_empty());
+                    }
+                    2 => if let Some(turn) = queue.pop_into(&mut left) {
+                        let item = *left.last().unwrap();
                         if turn.is_some() {
                             prop_assert!(out.iter().all(|(other, _)| *other != turn));
                             prop_assert!(latest.insert(turn, item) < Some(item));
                         }
                         out.push((turn, item));
-                        left.push(item);
                     },
                     3 if !out.is_empty() => queue.release(out.remove(pick % out.len()).0),
                     4 => left.extend(queue.remove_where(|item| item % 8 == pick)),

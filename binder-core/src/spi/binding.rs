@@ -91,6 +91,7 @@ pub struct Delivery {
 
 impl Delivery {
     /// A delivery about which nothing else is known yet.
+    #[inline]
     pub fn new(message: Message, tag: u64) -> Self {
         Self { message, tag, count: None, position: Position::default(), lease: None, defect: None }
     }

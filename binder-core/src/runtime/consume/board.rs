@@ -45,6 +45,8 @@ pub(super) struct Hand {
     pub(super) deliveries: Vec<Delivery>,
     /// The keys that stay locked until the worker comes back.
     turns: Vec<Turn>,
+    /// When the worker's time slice ends. Waiting here ends it too.
+    pub(super) give_way_at: Option<Instant>,
 }
 
 enum Offer {
@@ -79,7 +81,7 @@ impl Board {
         if !state.is_of(session) {
             return session.settle_all(deliveries.drain(..), Settlement::Return);
         }
-        deliveries.drain(..).for_each(|delivery| state.waiting.push(self.turn(&delivery), delivery));
+        state.waiting.append(deliveries, |delivery| self.turn(delivery));
         drop(state);
         self.work.notify_one();
     }
@@ -131,7 +133,7 @@ impl Board {
             match offer {
                 Offer::Work(session) => return Some(session),
                 Offer::Leave => return None,
-                Offer::Wait(_) => {}
+                Offer::Wait(_) => hand.give_way_at = None,
             }
             // Listening before looking again, so that no wake-up falls in between.
             let mut woken = pin!(self.work.notified());
@@ -149,7 +151,9 @@ impl Board {
     fn offer(&self, hand: &mut Hand) -> Offer {
         let mut state = self.state.lock();
         if !hand.turns.is_empty() {
-            hand.turns.drain(..).rev().for_each(|turn| state.waiting.release(turn));
+            while let Some(turn) = hand.turns.pop() {
+                state.waiting.release(turn);
+            }
             state.busy -= 1;
             if state.session.is_none() {
                 self.freed.notify_one();
@@ -182,9 +186,10 @@ impl Board {
             }
         }
         let session = Arc::clone(session);
-        for (turn, delivery) in std::iter::from_fn(|| state.waiting.pop()).take(self.batch_size) {
+        while hand.turns.len() < self.batch_size
+            && let Some(turn) = state.waiting.pop_into(&mut hand.deliveries)
+        {
             hand.turns.push(turn);
-            hand.deliveries.push(delivery);
         }
         state.batch_due = None;
         state.busy += 1;

@@ -3,6 +3,7 @@
 
 mod board;
 mod dead_letter;
+mod guarded;
 mod lane;
 mod outputs;
 mod scaling;
@@ -88,7 +89,7 @@ impl Consumer {
     }
 
     fn enrol_worker(&self) -> Arc<Due> {
-        let (due, mut workers) = (Arc::new(Due::new()), self.workers.lock());
+        let (due, mut workers) = (Arc::new(Due::new(self.spec.timeout)), self.workers.lock());
         workers.retain(|worker| worker.strong_count() > 0);
         workers.push(Arc::downgrade(&due));
         due

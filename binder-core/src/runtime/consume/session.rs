@@ -38,6 +38,12 @@ impl Session {
         self.settlements.post([(delivery.tag, settlement)]);
     }
 
+    /// Acknowledges them where they lie, and leaves the vector empty.
+    pub(super) fn acknowledge(&self, deliveries: &mut Vec<Delivery>) {
+        self.settlements.post(deliveries.iter().map(|delivery| (delivery.tag, Settlement::Ack)));
+        deliveries.clear();
+    }
+
     pub(super) fn settle_all(&self, deliveries: impl IntoIterator<Item = Delivery>, settlement: Settlement) {
         self.settlements.post(deliveries.into_iter().map(|delivery| (delivery.tag, settlement)));
     }

@@ -1,11 +1,9 @@
 //! `warn-after` and `timeout`.
 
-use std::future::{pending, poll_fn};
-use std::pin::Pin;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::Poll;
+use std::future::pending;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 use tracing::warn;
 
@@ -19,17 +17,13 @@ pub(super) enum Watched<T> {
     Cancelled(Option<Duration>),
 }
 
-pub(super) async fn watch<F: Future>(
-    mut handler: Pin<&mut F>,
+pub(super) async fn watch<F: Future + Unpin>(
+    handler: &mut F,
     began: Instant,
     spec: &ConsumerSpec,
     session: &Session,
     deliveries: &[Delivery],
 ) -> Watched<F::Output> {
-    // A handler that never waits needs no timer.
-    if let Poll::Ready(output) = poll_fn(|context| Poll::Ready(handler.as_mut().poll(context))).await {
-        return Watched::Finished(output);
-    }
     let warning_after = |time: Instant| spec.warn_after.filter(|period| !period.is_zero()).map(|period| time + period);
     let (deadline, mut warning) = (spec.timeout.map(|limit| began + limit), warning_after(began));
     loop {
@@ -41,7 +35,7 @@ pub(super) async fn watch<F: Future>(
         };
         tokio::select! {
             biased;
-            output = &mut handler => return Watched::Finished(output),
+            output = &mut *handler => return Watched::Finished(output),
             () = session.abandoned.cancelled() => return Watched::Cancelled(None),
             () = alarm => {}
         }
@@ -59,25 +53,24 @@ pub(super) async fn watch<F: Future>(
 /// When a worker's attempt is due to end. Liveness reads it from outside, because a handler that blocks its thread keeps
 /// the worker from noticing anything.
 pub(super) struct Due {
-    epoch: Instant,
-    /// Microseconds after the epoch.
-    at: AtomicU64,
+    timeout: Option<Duration>,
+    began: Mutex<Option<Instant>>,
 }
 
 impl Due {
-    pub(super) fn new() -> Self {
-        Self { epoch: Instant::now(), at: AtomicU64::new(u64::MAX) }
+    pub(super) fn new(timeout: Option<Duration>) -> Self {
+        Self { timeout, began: Mutex::new(None) }
     }
 
-    pub(super) fn set(&self, time: Option<Instant>) {
-        self.at.store(time.map_or(u64::MAX, |time| self.micros(time)), Ordering::Relaxed);
+    pub(super) fn begin(&self, now: Instant) {
+        *self.began.lock() = Some(now);
+    }
+
+    pub(super) fn end(&self) {
+        *self.began.lock() = None;
     }
 
     pub(super) fn has_passed(&self) -> bool {
-        self.at.load(Ordering::Relaxed) <= self.micros(Instant::now())
-    }
-
-    fn micros(&self, time: Instant) -> u64 {
-        time.saturating_duration_since(self.epoch).as_micros().try_into().unwrap_or(u64::MAX)
+        self.began.lock().zip(self.timeout).is_some_and(|(began, timeout)| began.elapsed() >= timeout)
     }
 }

@@ -1,15 +1,17 @@
 //! Takes deliveries through their attempts, to an acknowledgement, a dead letter or a return.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
-use tracing::{Instrument, Span, warn};
+use tracing::{Span, warn};
 
 use super::board::{Board, Hand};
 use super::dead_letter::{self, Failure};
+use super::guarded::Guarded;
 use super::session::Session;
 use super::watchdog::{Due, Watched, watch};
 use super::{Consumer, is_revoked, outputs};
@@ -22,6 +24,15 @@ use crate::{Error, ErrorKind, HandlerError, Message};
 
 /// How long a blocking handler has to obey its cancellation before its worker counts as stuck.
 const OBEY_LIMIT: Duration = Duration::from_millis(250);
+/// Handlers that never wait would keep their thread from the pump and the host's tasks. So a worker gives way after the
+/// first one that began this long after it last did.
+const TIME_SLICE: Duration = Duration::from_millis(1);
+
+struct Attempt<'a> {
+    number: u32,
+    began: Instant,
+    span: &'a Span,
+}
 
 pub(super) struct Worker {
     consumer: Arc<Consumer>,
@@ -36,33 +47,53 @@ impl Worker {
     }
 
     pub(super) async fn run(self) {
-        let (mut hand, mut scratch) = (Hand::default(), Vec::new());
+        let (mut hand, mut outcomes) = (Hand::default(), Vec::new());
         while let Some(session) = self.board.next(&mut hand).await {
+            let deliveries = &mut hand.deliveries;
             // The lane does the same, but may not have woken yet.
             if !self.consumer.stays_attached(self.consumer.status.wanted()) {
                 self.board.retire(&session);
-                session.settle_all(hand.deliveries.drain(..), Settlement::Return);
+                session.settle_all(deliveries.drain(..), Settlement::Return);
             }
-            self.work(&session, &mut hand.deliveries, &mut scratch).await;
-            // Handlers that never wait would otherwise keep this thread from the pump.
-            tokio::task::coop::consume_budget().await;
+            if deliveries.iter().any(|delivery| has_replay_mark(delivery) || self.screen(delivery).is_some()) {
+                Box::pin(self.set_aside(&session, deliveries)).await;
+            }
+            let began = Instant::now();
+            if !deliveries.is_empty() {
+                let span = self.span(deliveries, 1);
+                self.attempt(&session, deliveries, &mut outcomes, Attempt { number: 1, began, span: &span }).await;
+                if outcomes.iter().all(|outcome| outcome.as_ref().is_ok_and(Vec::is_empty)) {
+                    session.acknowledge(deliveries);
+                    outcomes.clear();
+                } else {
+                    self.follow_up(&session, deliveries, &mut outcomes, span).await;
+                }
+            }
+            if began >= *hand.give_way_at.get_or_insert_with(|| began + TIME_SLICE) {
+                hand.give_way_at = None;
+                tokio::task::yield_now().await;
+            }
         }
     }
 
-    /// Sees every delivery off. The worker and their keys stay taken through the pauses between attempts.
-    async fn work(&self, session: &Arc<Session>, deliveries: &mut Vec<Delivery>, failed: &mut Vec<Delivery>) {
+    fn span(&self, deliveries: &[Delivery], attempt: u32) -> Span {
+        trace::process_span(&self.consumer.status.link.spec.kind, &self.consumer.spec, deliveries, attempt)
+    }
+
+    /// Sends the outputs of a first attempt, and retries or gives up on its failures. The worker and their keys stay
+    /// taken through the pauses between attempts.
+    async fn follow_up(
+        &self,
+        session: &Arc<Session>,
+        deliveries: &mut Vec<Delivery>,
+        outcomes: &mut Vec<Outcome>,
+        mut span: Span,
+    ) {
         let spec = &self.consumer.spec;
-        let for_others = deliveries.extract_if(.., |delivery| take_replay_mark(spec, &mut delivery.message));
-        for_others.for_each(|delivery| session.settle(delivery, Settlement::Ack));
-        if deliveries.iter().any(|delivery| self.screen(delivery).is_some()) {
-            Box::pin(self.set_aside(session, deliveries)).await;
-        }
-        let (mut attempt, mut retrying) = (1, None);
-        while !deliveries.is_empty() {
-            let span = trace::process_span(&self.consumer.status.link.spec.kind, spec, deliveries, attempt);
-            let Some(outcomes) = self.attempt(session, deliveries, attempt, &span).await else { return };
+        let (mut attempt, mut failed, mut retrying) = (1, Vec::new(), None);
+        loop {
             let mut last_error = None;
-            for (delivery, outcome) in deliveries.drain(..).zip(outcomes) {
+            for (delivery, outcome) in deliveries.drain(..).zip(outcomes.drain(..)) {
                 match outcome {
                     Ok(messages) if messages.is_empty() => session.settle(delivery, Settlement::Ack),
                     Ok(messages) => outputs::send(&self.consumer, session, delivery, messages, attempt, &span).await,
@@ -86,9 +117,15 @@ impl Worker {
             let is_retired = !Box::pin(self.back_off(session, attempt)).await;
             session
                 .settle_all(failed.extract_if(.., |delivery| is_retired || is_revoked(delivery)), Settlement::Return);
+            if failed.is_empty() {
+                return;
+            }
             self.consumer.metrics.retried.increment(failed.len() as u64);
-            deliveries.append(failed);
+            deliveries.append(&mut failed);
             attempt = attempt.saturating_add(1);
+            span = self.span(deliveries, attempt);
+            let next = Attempt { number: attempt, began: Instant::now(), span: &span };
+            self.attempt(session, deliveries, outcomes, next).await;
         }
     }
 
@@ -127,8 +164,9 @@ impl Worker {
     }
 
     async fn set_aside(&self, session: &Arc<Session>, deliveries: &mut Vec<Delivery>) {
-        for delivery in std::mem::take(deliveries) {
-            match self.screen(&delivery) {
+        for mut delivery in std::mem::take(deliveries) {
+            let is_for_others = take_replay_mark(&self.consumer.spec, &mut delivery.message);
+            match if is_for_others { Some(Ok(Settlement::Ack)) } else { self.screen(&delivery) } {
                 None => deliveries.push(delivery),
                 Some(Ok(settlement)) => session.settle(delivery, settlement),
                 Some(Err(reason)) => self.give_up(session, delivery, reason, 0).await,
@@ -136,43 +174,42 @@ impl Worker {
         }
     }
 
-    /// Runs the handler once. If it had to be cancelled, this sees the deliveries off itself and gives `None`.
+    /// Runs the handler once, and leaves an outcome for each delivery. If the handler had to be cancelled, this sees
+    /// the deliveries off itself, and leaves neither.
     async fn attempt(
         &self,
         session: &Arc<Session>,
         deliveries: &mut Vec<Delivery>,
-        attempt: u32,
-        span: &Span,
-    ) -> Option<Vec<Outcome>> {
+        outcomes: &mut Vec<Outcome>,
+        Attempt { number, began, span }: Attempt<'_>,
+    ) {
         let consumer = &self.consumer;
-        let (context, began) = (Context::new(&consumer.surroundings, attempt), Instant::now());
-        self.due.set(consumer.spec.timeout.map(|limit| began + limit));
-        let outcomes = {
-            let deliveries = deliveries.as_slice();
-            let call = call_through(&consumer.middleware, consumer.handler.call.as_ref(), deliveries, &context);
-            let mut handler = Some(AssertUnwindSafe(call).catch_unwind().instrument(span.clone()));
-            let watched =
-                watch(std::pin::Pin::new(handler.as_mut()?), began, &consumer.spec, session, deliveries).await;
-            consumer.metrics.handler_time.record(Since(began));
-            match watched {
-                Watched::Finished(Ok(outcomes)) => Some(outcomes),
-                Watched::Finished(Err(panic)) => Some(vec![Err(HandlerError::from_panic(&*panic)); deliveries.len()]),
-                Watched::Cancelled(timed_out_after) => {
-                    context.cancellation().cancel();
-                    span.record("otel.status_code", "ERROR");
-                    let thread = handler.take_if(|_| consumer.handler.is_blocking);
-                    // This runs the handler's destructors.
-                    let _ = catch_unwind(AssertUnwindSafe(|| drop(handler)));
-                    Box::pin(self.see_off(session, deliveries.to_vec(), thread, timed_out_after, attempt)).await;
-                    None
-                }
-            }
+        let context = Context::new(&consumer.surroundings, number);
+        self.due.begin(began);
+        let call = call_through(&consumer.middleware, consumer.handler.call.as_ref(), deliveries, &context, outcomes);
+        let mut handler = Guarded { call, span };
+        // A handler that never waits needs no timer.
+        let watched = match poll_fn(|task| Poll::Ready(handler.poll_unpin(task))).await {
+            Poll::Ready(result) => Watched::Finished(result),
+            Poll::Pending => watch(&mut handler, began, &consumer.spec, session, deliveries).await,
         };
-        self.due.set(None);
-        if outcomes.is_none() {
-            deliveries.clear();
+        consumer.metrics.handler_time.record(Since(began));
+        match watched {
+            Watched::Finished(Ok(())) => drop(handler),
+            Watched::Finished(Err(panic)) => {
+                drop(handler);
+                *outcomes = vec![Err(HandlerError::from_panic(&*panic)); deliveries.len()];
+            }
+            Watched::Cancelled(timed_out_after) => {
+                context.cancellation().cancel();
+                span.record("otel.status_code", "ERROR");
+                let thread = handler.stop(consumer.handler.is_blocking);
+                Box::pin(self.see_off(session, deliveries.to_vec(), thread, timed_out_after, number)).await;
+                deliveries.clear();
+                outcomes.clear();
+            }
         }
-        outcomes
+        self.due.end();
     }
 
     /// Dead-letters what timed out, or returns what the drain cut short. Then it waits for a blocking handler's thread,
@@ -194,7 +231,7 @@ impl Worker {
             thread = None;
         }
         if thread.is_none() {
-            self.due.set(None);
+            self.due.end();
         } else if let Some(open) = self.board.stick().filter(|_| self.consumer.spec.group.is_some()) {
             // Before the acknowledgement, which would bring another job to a lane that cannot start it.
             self.board.retire(&open);
@@ -212,6 +249,10 @@ impl Worker {
     async fn give_up(&self, session: &Arc<Session>, delivery: Delivery, reason: String, attempts: u32) {
         Box::pin(dead_letter::write(&self.consumer, session, delivery, Failure { reason, attempts })).await;
     }
+}
+
+fn has_replay_mark(delivery: &Delivery) -> bool {
+    delivery.message.headers().get(wire::REPLAY_FOR).is_some()
 }
 
 /// Takes a replay's mark off, so that it travels no further, and says whether the replay was for another group.
