@@ -103,7 +103,8 @@ impl Producer for MemoryProducer {
     fn send(&mut self, batch: Vec<(Outgoing, Receipt)>) {
         // Under one lock no room can come free, so nothing is accepted after something was refused.
         self.broker.with_destination(&self.destination, |destination| {
-            for (Outgoing { message, .. }, receipt) in batch {
+            for (outgoing, receipt) in batch {
+                let message = outgoing.message().clone();
                 let size = message.payload().len();
                 receipt.complete(if size > self.max_size {
                     let problem = format!("{size} bytes is more than `max-message-size` ({})", self.max_size);

@@ -23,12 +23,16 @@ pub trait Producer: Send + 'static {
     async fn close(self: Box<Self>);
 }
 
-/// A message on its way to the broker.
+/// A message on its way to the broker. Cloning is cheap.
 #[derive(Debug, Clone)]
-pub struct Outgoing {
-    pub(crate) message: Message,
-    pub(crate) placement: Placement,
-    pub(crate) position: Option<Box<Position>>,
+pub struct Outgoing(Arc<Addressed>);
+
+/// A send passes through several queues and is kept for a retry, so only a pointer to this moves.
+#[derive(Debug)]
+struct Addressed {
+    message: Message,
+    placement: Placement,
+    position: Option<Box<Position>>,
 }
 
 /// What decides a message's partition.
@@ -43,20 +47,33 @@ pub(crate) enum Placement {
 }
 
 impl Outgoing {
+    pub(crate) fn new(message: Message, placement: Placement, position: Option<Box<Position>>) -> Self {
+        Self(Arc::new(Addressed { message, placement, position }))
+    }
+
+    pub(crate) fn placement(&self) -> &Placement {
+        &self.0.placement
+    }
+
     /// The message, with the binding's `key` and `content-type` applied.
     pub fn message(&self) -> &Message {
-        &self.message
+        &self.0.message
     }
 
     /// For a dead letter or a replay, where the message was when it failed.
     pub fn position(&self) -> Option<&Position> {
-        self.position.as_deref()
+        self.0.position.as_deref()
+    }
+
+    /// Whether neither a key nor `partition-key` ties the message to a partition.
+    pub fn may_go_anywhere(&self) -> bool {
+        matches!(self.placement(), Placement::Turn(_))
     }
 
     /// Which of `count` partitions the message goes to, by the binding's `partitioner`. `native_hash` is the hash that
     /// the broker's Java client takes modulo the count. Keyless messages rotate one by one.
     pub fn partition(&self, count: NonZeroU32, native_hash: fn(&[u8]) -> u32) -> u32 {
-        match &self.placement {
+        match self.placement() {
             Placement::Key(key) => native_hash(key) % count,
             Placement::Hash(number) | Placement::Turn(number) => *number % count,
         }

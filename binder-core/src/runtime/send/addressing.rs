@@ -65,13 +65,13 @@ impl Addressing {
             }
         }
         let placement = self.place(placed_by.or_else(|| message.key().cloned().map(HeaderValue::Bytes)));
-        Ok(Outgoing { message, placement, position: None })
+        Ok(Outgoing::new(message, placement, None))
     }
 
     /// Addresses a dead letter or a replay, which goes as it is.
     pub(crate) fn forward(&self, message: Message, position: Position) -> Outgoing {
         let placement = self.place(message.key().cloned().map(HeaderValue::Bytes));
-        Outgoing { message, placement, position: Some(Box::new(position)) }
+        Outgoing::new(message, placement, Some(Box::new(position)))
     }
 
     fn place(&self, value: Option<HeaderValue>) -> Placement {

@@ -320,7 +320,7 @@ fn answer(outlet: &Outlet, send: &mut Pending, result: Result<()>, now: Instant)
         outlet.metrics.send_time.record(now.saturating_duration_since(send.since));
     }
     for layer in outlet.middleware.iter().rev() {
-        let observe = || layer.after_send(&outlet.status.binding, &send.outgoing.message, &result);
+        let observe = || layer.after_send(&outlet.status.binding, send.outgoing.message(), &result);
         // The panic has been printed, and must not take the binding's other sends with it.
         let _ = catch_unwind(AssertUnwindSafe(observe));
     }

@@ -53,7 +53,7 @@ impl Outbox {
     }
 
     pub(crate) fn add(&mut self, send: Pending) {
-        let turn = match (send.outgoing.message.key(), &send.outgoing.placement) {
+        let turn = match (send.outgoing.message().key(), send.outgoing.placement()) {
             _ if !self.one_per_key => None,
             (Some(key), _) | (None, Placement::Key(key)) => Some(turn_of_key(key)),
             (None, Placement::Hash(hash)) => Some((*hash).into()),

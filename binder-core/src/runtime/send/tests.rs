@@ -78,7 +78,7 @@ impl Producer for Fickle {
         for (outgoing, receipt) in batch {
             let mut random = self.random.lock();
             let (is_refused, delay) = (random.u32(..self.refuses_one_in) == 0, random.u64(50..100));
-            self.accepted.lock().extend((!is_refused).then_some(outgoing.message));
+            self.accepted.lock().extend((!is_refused).then(|| outgoing.message().clone()));
             tokio::spawn(async move {
                 tokio::time::sleep(Duration::from_millis(delay)).await;
                 receipt.complete(if is_refused { Err(Error::new(ErrorKind::Backpressure, "full")) } else { Ok(()) });
