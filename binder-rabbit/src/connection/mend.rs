@@ -10,6 +10,10 @@ use self::Field::{Fixed, Table, Text};
 
 const METHOD: u8 = 1;
 const CONTENT_HEADER: u8 = 2;
+/// A frame's type, channel and length.
+const FRAME_HEAD: usize = 7;
+/// The most that lapin agrees to, so what claims to be longer is no frame.
+const LONGEST_FRAME: usize = 16 << 20;
 
 #[derive(Clone, Copy)]
 enum Field {
@@ -22,8 +26,38 @@ enum Field {
 const PROPERTIES: [Field; 14] =
     [Text, Text, Table, Fixed(1), Fixed(1), Text, Text, Text, Text, Fixed(8), Text, Text, Text, Text];
 
+/// Finds the frames in a connection's bytes.
+#[derive(Default)]
+pub(super) struct Frames {
+    /// What is still to come of a frame that needs no mending, such as a payload.
+    passing: usize,
+}
+
+impl Frames {
+    /// Mends the next bytes, and says how many are ready. The others start a frame, and must be given again.
+    pub(super) fn mend(&mut self, bytes: &mut [u8]) -> usize {
+        let mut ready = std::mem::take(&mut self.passing);
+        while let Some(([kind, _, _, length @ ..], rest)) =
+            bytes.get_mut(ready..).and_then(<[u8]>::split_first_chunk_mut::<FRAME_HEAD>)
+        {
+            let length = u32::from_be_bytes(*length) as usize;
+            if length > LONGEST_FRAME {
+                return bytes.len();
+            }
+            if matches!(*kind, METHOD | CONTENT_HEADER) {
+                // The payload, and the byte that ends a frame.
+                let Some([payload @ .., _]) = rest.get_mut(..=length) else { break };
+                frame(*kind, payload);
+            }
+            ready += FRAME_HEAD + length + 1;
+        }
+        self.passing = ready.saturating_sub(bytes.len());
+        ready - self.passing
+    }
+}
+
 /// A frame that is malformed in any other way is left to lapin.
-pub(super) fn frame(kind: u8, payload: &mut [u8]) {
+fn frame(kind: u8, payload: &mut [u8]) {
     let mut cursor = Cursor(payload);
     match kind {
         METHOD => cursor.method(),

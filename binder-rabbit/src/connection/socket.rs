@@ -1,4 +1,4 @@
-//! The socket that lapin is given: it hands over whole frames, each [mended](super::mend).
+//! The socket that lapin is given: it holds back each frame until it has been [mended](super::mend).
 
 use std::io::{self, IoSlice, Read};
 use std::net::SocketAddr;
@@ -13,18 +13,15 @@ use futures_io::{AsyncRead, AsyncWrite};
 use futures_util::{Stream, TryFutureExt};
 use lapin::AsyncTcpStream;
 
-use super::mend;
+use super::mend::Frames;
 
-/// A frame's type, channel and length.
-const FRAME_HEAD: usize = 7;
 const BUFFER_SIZE: usize = 64 << 10;
-/// The most that lapin agrees to, so what claims to be longer is no frame.
-const LONGEST_FRAME: usize = 16 << 20;
 
 type Transport = AsyncTcpStream<<Tokio as Reactor>::TcpStream>;
 
-pub(super) struct Socket {
-    transport: Transport,
+pub(super) struct Socket<T = Transport> {
+    transport: T,
+    frames: Frames,
     buffer: Vec<u8>,
     /// In this order: how far the buffer has been handed over, mended, and filled.
     taken: usize,
@@ -32,35 +29,37 @@ pub(super) struct Socket {
     filled: usize,
 }
 
-impl Socket {
-    pub(super) fn new(transport: Transport) -> Self {
-        Self { transport, buffer: vec![0; BUFFER_SIZE], taken: 0, mended: 0, filled: 0 }
+impl<T: AsyncRead + Unpin> Socket<T> {
+    pub(super) fn new(transport: T) -> Self {
+        Self { transport, frames: Frames::default(), buffer: vec![0; BUFFER_SIZE], taken: 0, mended: 0, filled: 0 }
     }
 
-    fn mend_whole_frames(&mut self) {
-        while let Some(([kind, _, _, length @ ..], rest)) =
-            self.buffer[self.mended..self.filled].split_first_chunk_mut::<FRAME_HEAD>()
-        {
-            let length = u32::from_be_bytes(*length) as usize;
-            if length > LONGEST_FRAME {
-                self.mended = self.filled;
-                return;
-            }
-            // The payload, and the byte that ends a frame.
-            let Some([payload @ .., _]) = rest.get_mut(..=length) else { return };
-            mend::frame(*kind, payload);
-            self.mended += FRAME_HEAD + length + 1;
-        }
+    /// Reads straight into lapin's buffer, and keeps back only the start of a frame that may need mending.
+    fn poll_read_through(&mut self, context: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
+        let count = ready!(Pin::new(&mut self.transport).poll_read(context, into))?;
+        let mended = self.frames.mend(&mut into[..count]);
+        let unfinished = &into[mended..count];
+        self.buffer.resize(self.buffer.len().max(unfinished.len()), 0);
+        self.buffer[..unfinished.len()].copy_from_slice(unfinished);
+        self.filled = unfinished.len();
+        Poll::Ready(Ok(mended))
     }
 }
 
-impl AsyncRead for Socket {
+impl<T: AsyncRead + Unpin> AsyncRead for Socket<T> {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
         let this = self.get_mut();
         while this.taken == this.mended {
             if this.taken > 0 {
                 this.buffer.copy_within(this.taken..this.filled, 0);
                 (this.taken, this.mended, this.filled) = (0, 0, this.filled - this.taken);
+            }
+            if this.filled == 0 {
+                let count = ready!(this.poll_read_through(context, into))?;
+                let has_ended = count == 0 && this.filled == 0;
+                if count > 0 || has_ended {
+                    return Poll::Ready(Ok(count));
+                }
             }
             if this.filled == this.buffer.len() {
                 this.buffer.resize(2 * this.filled, 0);
@@ -69,7 +68,7 @@ impl AsyncRead for Socket {
                 0 => return Poll::Ready(Ok(0)),
                 count => this.filled += count,
             }
-            this.mend_whole_frames();
+            this.mended = this.frames.mend(&mut this.buffer[..this.filled]);
         }
         let count = (&this.buffer[this.taken..this.mended]).read(into)?;
         this.taken += count;
@@ -126,5 +125,52 @@ impl Reactor for SocketReactor {
 
     fn tcp_connect_addr(&self, address: SocketAddr) -> impl Future<Output = io::Result<Socket>> + Send + 'static {
         self.0.tcp_connect_addr(address).map_ok(|stream| Socket::new(AsyncTcpStream::Plain(stream)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::Waker;
+
+    use super::*;
+
+    /// Gives its bytes in pieces of any size, and sometimes makes the reader wait.
+    struct Trickle<'a>(&'a [u8], fastrand::Rng, usize);
+
+    impl AsyncRead for Trickle<'_> {
+        fn poll_read(mut self: Pin<&mut Self>, _: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
+            let Self(bytes, random, most) = &mut *self;
+            let count = random.usize(1..=into.len().min(*most));
+            if random.bool() { Poll::Pending } else { Poll::Ready(Read::read(bytes, &mut into[..count])) }
+        }
+    }
+
+    /// Deliveries with this byte in their routing key and in a header's name. Their payloads look like such frames too.
+    fn deliveries(odd: u8, padding: usize) -> Vec<u8> {
+        let sized = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
+        let frame = |kind: u8, payload: &[u8]| [&[kind, 0, 1], &sized(payload)[..], &[0xce]].concat();
+        let deliver = |odd| frame(1, &[&[0, 60, 0, 60, 0][..], &[0; 9], &[0, 1, odd]].concat());
+        let table = [&b"\x01pS"[..], &sized(&vec![0xff; padding]), &[1, odd, b'V']].concat();
+        let header = frame(2, &[&[0; 12][..], &[0x20, 0], &sized(&table)].concat());
+        [deliver(odd), header, frame(3, &deliver(0xff).repeat(9)), frame(8, &[])].concat().repeat(4)
+    }
+
+    #[test]
+    fn frames_are_mended_and_payloads_are_not_however_the_bytes_are_cut() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let small = [1, 8, 40, 300, 2000].into_iter().cycle().take(200).map(|most| (most, 0));
+        for (most, padding) in small.chain([(4 * BUFFER_SIZE, 3 * BUFFER_SIZE); 10]) {
+            let (sent, mut buffer, mut read) = (deliveries(0xff, padding), vec![0; most], Vec::new());
+            let mut socket = Socket::new(Trickle(&sent, random.fork(), most));
+            loop {
+                let into = &mut buffer[..random.usize(1..=most)];
+                match Pin::new(&mut socket).poll_read(&mut Context::from_waker(Waker::noop()), into) {
+                    Poll::Ready(Ok(0)) => break,
+                    Poll::Ready(count) => read.extend_from_slice(&into[..count.unwrap()]),
+                    Poll::Pending => {}
+                }
+            }
+            assert!(read == deliveries(b'?', padding), "in pieces of up to {most}");
+        }
     }
 }
