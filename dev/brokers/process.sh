@@ -15,9 +15,9 @@ launch() {
 }
 
 launch_java() {
-  local jit
-  read -ra jit <<<"${BROKERS_JIT--XX:TieredStopAtLevel=1}"
-  launch java -Xms256m -Xmx1g -XX:+UseSerialGC -XX:-UsePerfData -Djava.net.preferIPv4Stack=true "${jit[@]}" "$@"
+  local flags
+  read -ra flags <<<"${BROKERS_JVM:--XX:TieredStopAtLevel=1 -XX:+UseSerialGC}"
+  launch java -Xms256m -Xmx1g -XX:-UsePerfData -Djava.net.preferIPv4Stack=true "${flags[@]}" "$@"
 }
 
 # Zombies do not count: a container may have no init to reap them.

@@ -55,8 +55,9 @@ impl Job {
     }
 
     /// What every tuned librdkafka consumer is given. By default, it stops fetching for a second when its buffer is full.
-    pub fn kafka_consumer_tuning(&self) -> [(&'static str, &'static str); 1] {
-        [("fetch.queue.backoff.ms", "5")]
+    /// The commit interval is its own default, which multibinder shortens.
+    pub fn kafka_consumer_tuning(&self) -> [(&'static str, &'static str); 2] {
+        [("fetch.queue.backoff.ms", "5"), ("auto.commit.interval.ms", "5000")]
     }
 }
 

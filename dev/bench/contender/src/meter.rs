@@ -81,6 +81,11 @@ impl Meter {
     fn time_phase(&self) -> Result<Measurement> {
         self.wait_for(1, PATIENCE);
         ensure!(self.count() > 0, "no message within {PATIENCE:?}");
+        if self.job.scenario == Scenario::Process {
+            // A processor gets past its window only once its producer works, which can take librdkafka half a second.
+            let window = if self.job.tuned { self.job.window as u64 } else { 1 };
+            self.wait_for((window + 1).min(self.job.limit / 4), Duration::from_secs(1));
+        }
         self.wait_for(self.job.limit / 4, Duration::from_secs_f64(self.job.lead_in));
 
         self.latencies.lock().clear();

@@ -80,6 +80,8 @@ fn input(job: &Job) -> Value {
 }
 
 fn output(job: &Job) -> Value {
-    let producer = if job.tuned { json!({ "max-in-flight": job.window }) } else { json!({}) };
+    // The other contenders' clients fill one Kafka partition at a time by default.
+    let tuned = json!({ "max-in-flight": job.window, "kafka": { "keyless": "sticky" } });
+    let producer = if job.tuned { tuned } else { json!({}) };
     json!({ "destination": job.output, "producer": producer })
 }

@@ -56,6 +56,14 @@ async fn until_accepted<Publish: Future<Output = Result<(), E>>, E>(publish: imp
     }
 }
 
+/// On Pulsar it exits without writing its last acknowledgements, so it runs on until those of the phase are out.
+async fn stopped_and_acknowledged(run: Run) {
+    run.meter.stopped().await;
+    if run.job.broker == Broker::Pulsar {
+        tokio::time::sleep(Duration::from_millis(300)).await;
+    }
+}
+
 async fn send_with<Publish: Future<Output = ()>>(
     run: Run,
     load: Load,
@@ -92,7 +100,7 @@ macro_rules! client {
                 let app = RustStream::new(AppInfo::new("bench", "0")).with_broker($broker(run.job)?, |broker| {
                     broker.include(consume.map_source(|_| $source(run.job)).workers(workers));
                 });
-                Ok(app.run_until(run.meter.stopped()).await?)
+                Ok(app.run_until(stopped_and_acknowledged(run)).await?)
             }
 
             async fn process(self, run: Run) -> Result<()> {
@@ -102,7 +110,7 @@ macro_rules! client {
                     let handler = forward.map_source(|_| $source(run.job)).workers(workers);
                     broker.include(handler).out(DefaultSlot, $policy(run.job)).build();
                 });
-                Ok(app.run_until(run.meter.stopped()).await?)
+                Ok(app.run_until(stopped_and_acknowledged(run)).await?)
             }
         }
     };
