@@ -14,7 +14,7 @@ use crate::consumer::KafkaBinding;
 use crate::dead_letters::Reader;
 use crate::groups::Groups;
 use crate::monitor::{Monitor, Probing, TopicWatch};
-use crate::options::{Properties, TopicOptions};
+use crate::options::{Keyless, Properties, TopicOptions};
 use crate::producer::{KafkaProducer, RefusedBatches, Role};
 use crate::topics::{self, Wanted};
 use crate::{errors, factory, threads};
@@ -167,7 +167,8 @@ impl Binder for KafkaBinder {
 
     async fn producer(&self, spec: &ProducerSpec) -> Result<Box<dyn Producer>> {
         self.run(spec, |session, spec| {
-            session.producer(&spec.destination, &factory::producer_options(spec)?.properties, Role::Messages)
+            let options = factory::producer_options(spec)?;
+            session.producer(&spec.destination, &options.properties, Role::Messages(options.keyless))
         })
         .await
     }
@@ -189,7 +190,7 @@ impl Binder for KafkaBinder {
     async fn replay_producer(&self, spec: &ConsumerSpec) -> Result<Box<dyn Producer>> {
         self.run(spec, |session, spec| {
             let options = factory::consumer_options(spec)?;
-            session.producer(&spec.destination, &options.dead_letter_properties, Role::Messages)
+            session.producer(&spec.destination, &options.dead_letter_properties, Role::Messages(Keyless::Rotate))
         })
         .await
     }

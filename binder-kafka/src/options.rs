@@ -87,6 +87,19 @@ pub(crate) struct ProducerOptions {
     pub properties: Properties,
     /// How the topic is created if it is missing.
     pub topic: TopicOptions,
+    /// Where messages without a key go.
+    pub keyless: Keyless,
+}
+
+/// How messages without a key are shared among the partitions.
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Keyless {
+    /// To each in turn, so that a burst of jobs reaches every member of a group.
+    #[default]
+    Rotate,
+    /// To one for 10 ms, and then to the next. Batches are larger, but a burst reaches only one member.
+    Sticky,
 }
 
 /// How a topic is created. One that exists is left as it is.

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::num::NonZeroU32;
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use binder_core::spi::{Outgoing, Producer, Receipt};
@@ -20,7 +21,7 @@ use crate::client::{Log, forward_log};
 use crate::codec::Encoder;
 use crate::errors::{self, REQUEST_TIMEOUT};
 use crate::monitor::TopicWatch;
-use crate::options::Properties;
+use crate::options::{Keyless, Properties};
 use crate::threads::Detached;
 use crate::{dead_letters, topics};
 
@@ -29,13 +30,15 @@ const FRAMING_BYTES: usize = 100;
 /// librdkafka's default `batch.size` and `message.max.bytes`.
 const DEFAULT_BYTES: u64 = 1_000_000;
 const QUEUE_KBYTES: u64 = 64 * 1024;
+const STICK_FOR: Duration = Duration::from_millis(10);
+const PRODUCER_ID_PAUSE: Duration = Duration::from_millis(500);
 
 /// For each topic, the `batch.size` at which the broker refused a whole batch for what one message may have done.
 pub(crate) type RefusedBatches = Mutex<HashMap<String, u64>>;
 
 /// What a producer sends.
 pub(crate) enum Role {
-    Messages,
+    Messages(Keyless),
     DeadLetters { source: String, stamps_on_append: bool },
 }
 
@@ -44,6 +47,8 @@ pub(crate) struct KafkaProducer {
     role: Role,
     partitions: NonZeroU32,
     watch: TopicWatch,
+    /// Where sticky messages go, and since when. librdkafka's own stickiness scatters a new producer's first burst.
+    filling: Option<(u32, Instant)>,
     needs_keys: bool,
     encoder: Encoder,
 }
@@ -75,8 +80,19 @@ impl KafkaProducer {
         })?;
         // Connects now, so that the first send does not have to.
         topics::shape(client.client(), topic, REQUEST_TIMEOUT)?;
+        // librdkafka asks for its producer id when metadata arrives while one of the brokers that the first answer named
+        // is connected, and otherwise only after a pause.
+        let _ = topics::shape(client.client(), topic, PRODUCER_ID_PAUSE);
         let client = Detached::new(client)?;
-        Ok(Self { client, role, partitions, watch, needs_keys: rules.needs_keys, encoder: Encoder::default() })
+        Ok(Self {
+            client,
+            role,
+            partitions,
+            watch,
+            filling: None,
+            needs_keys: rules.needs_keys,
+            encoder: Encoder::default(),
+        })
     }
 
     /// Queues one message. It returns an error if that was refused for a reason that must hold back the next one too.
@@ -112,17 +128,21 @@ impl KafkaProducer {
     }
 
     /// The message as it is written, and its partition. A dead letter or a replay keeps the number of the one it was in.
-    fn address<'a>(&self, outgoing: &'a Outgoing) -> (Cow<'a, Message>, u32) {
+    fn address<'a>(&mut self, outgoing: &'a Outgoing) -> (Cow<'a, Message>, u32) {
         let (message, position) = (outgoing.message(), outgoing.position());
         let message = match &self.role {
-            Role::Messages => Cow::Borrowed(message),
+            Role::Messages(_) => Cow::Borrowed(message),
             Role::DeadLetters { source, stamps_on_append } => {
                 Cow::Owned(dead_letters::with_origin(message, source, position, *stamps_on_append))
             }
         };
+        let usual = || outgoing.partition(self.partitions, binder_core::spi::wire::murmur2_partition_hash);
         let partition = match position.and_then(|position| position.partition) {
             Some(partition) => partition % self.partitions,
-            None => outgoing.partition(self.partitions, binder_core::spi::wire::murmur2_partition_hash),
+            None if matches!(self.role, Role::Messages(Keyless::Sticky)) && outgoing.may_go_anywhere() => {
+                self.filling.get_or_insert_with(|| (usual(), Instant::now())).0
+            }
+            None => usual(),
         };
         (message, partition)
     }
@@ -137,6 +157,9 @@ fn refuse(receipt: Receipt, error: Error) -> Result<()> {
 #[async_trait]
 impl Producer for KafkaProducer {
     fn send(&mut self, batch: Vec<(Outgoing, Receipt)>) {
+        if let Some((partition, _)) = self.filling.filter(|(_, since)| since.elapsed() >= STICK_FOR) {
+            self.filling = Some(((partition + 1) % self.partitions, Instant::now()));
+        }
         let mut obstacle = self.client.client().context().failure.get().cloned();
         for (outgoing, receipt) in batch {
             match &obstacle {

@@ -70,7 +70,7 @@ pub(crate) fn reason_to_ignore(name: &str) -> Option<&'static str> {
             Some("giving up on one message would let later ones overtake it; set `producer.send-timeout` instead")
         }
         "max.poll.records" => Some("messages are not taken in polls; set `consumer.prefetch` instead"),
-        "sticky.partitioning.linger.ms" => Some("messages without a key always go to the partitions in turn"),
+        "sticky.partitioning.linger.ms" => Some("only `producer.kafka.keyless` decides where keyless messages go"),
         _ => None,
     }
 }

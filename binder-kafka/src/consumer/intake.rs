@@ -16,6 +16,12 @@ use super::partition::{Partition, Stage, Trial};
 use crate::codec::{self, Decoder};
 use crate::offsets::{Commit, Commits};
 
+/// How many bytes one gathering copies out of the client. The handlers then find them in the processor's cache, and the
+/// next lot reuses their memory.
+const LOT_BYTES: usize = 256 << 10;
+/// What a record counts for beside its payload. It also bounds the time spent passing over those finished before.
+const RECORD_BYTES: usize = 512;
+
 /// How the binding ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Ending {
@@ -103,7 +109,7 @@ impl Intake {
         }
     }
 
-    /// Fills the window from the partitions in turn. Returns whether more may be at hand, though there is room.
+    /// Fills the window from the partitions in turn. Returns whether it stopped at a full lot.
     pub(super) fn gather(&mut self, into: &mut Vec<Delivery>) -> Result<bool> {
         let (mut open, mut is_exclusive) = (0, false);
         for partition in &mut self.partitions {
@@ -117,14 +123,12 @@ impl Intake {
             return Ok(false);
         }
         let share = (self.window / open).max(1);
-        // Records that were finished before take no room, so this bounds the time spent passing over them.
-        let mut budget = self.window.saturating_add(1024);
+        let mut budget = LOT_BYTES;
         let mut dry = 0;
         while dry < self.partitions.len() && self.tickets.len() < self.window && budget > 0 {
             self.turn = (self.turn + 1) % self.partitions.len();
-            let taken = self.take(self.turn, share, into)?;
+            let taken = self.take(self.turn, share, &mut budget, into)?;
             dry = if taken == 0 { dry + 1 } else { 0 };
-            budget = budget.saturating_sub(taken);
             if self.partitions[self.turn].trial.as_ref().is_some_and(|trial| trial.runs_alone) {
                 break;
             }
@@ -132,8 +136,8 @@ impl Intake {
         Ok(budget == 0)
     }
 
-    /// Takes up to `share` records from one partition, and returns how many.
-    fn take(&mut self, index: usize, share: usize, into: &mut Vec<Delivery>) -> Result<usize> {
+    /// Takes up to `share` records from one partition while the budget of bytes lasts, and returns how many.
+    fn take(&mut self, index: usize, share: usize, budget: &mut usize, into: &mut Vec<Delivery>) -> Result<usize> {
         let partition = &mut self.partitions[index];
         let mut room = share.min(self.window.saturating_sub(self.tickets.len()));
         if partition.blame.is_on_probation() {
@@ -148,12 +152,15 @@ impl Intake {
         if !source.may_have_messages.swap(false, Ordering::AcqRel) {
             return Ok(0);
         }
-        for taken in 0..room {
-            let record = match source.queue.poll(Duration::ZERO) {
-                None => return Ok(taken),
-                Some(Ok(record)) => record,
-                Some(Err(error)) => {
+        let mut taken = 0;
+        while taken < room && *budget > 0 {
+            let Some(record) = source.queue.poll(Duration::ZERO) else { return Ok(taken) };
+            taken += 1;
+            let record = match record {
+                Ok(record) => record,
+                Err(error) => {
                     events::tolerate(&self.topic, error)?;
+                    *budget = budget.saturating_sub(RECORD_BYTES);
                     continue;
                 }
             };
@@ -164,23 +171,27 @@ impl Intake {
                 _ => record.key().is_some(),
             };
             if !partition.tracker.admit(offset, tag, is_ordered) {
+                *budget = budget.saturating_sub(RECORD_BYTES);
                 continue;
             }
+            // A batch handler gets its whole window at once, or its batches would be cut short.
+            if self.batch_size == 1 {
+                *budget = budget.saturating_sub(RECORD_BYTES + record.payload_len());
+            }
             self.tickets.issue(Ticket { partition: index, offset });
-            let mut delivery = Delivery::new(self.decoder.decode(&record), tag);
+            // Filled in where it stays, since moving one costs as much as decoding it.
+            let delivery = into.push_mut(Delivery::new(self.decoder.decode(&record), tag));
             delivery.position = codec::position(&record);
             delivery.count = self.max_deliveries.map(|_| partition.blame.count(offset));
             delivery.lease = Some(source.lease.clone());
             if partition.blame.is_on_probation() {
                 let runs_alone = self.max_deliveries.is_some_and(|max| partition.blame.is_last_chance(offset, max));
-                let delivery = Some(Box::new(delivery));
+                let delivery = into.pop().map(Box::new);
                 partition.trial = Some(Trial { offset, tag, delivery, stage: Stage::Waiting, runs_alone });
-            } else {
-                into.push(delivery);
             }
         }
         source.may_have_messages.store(true, Ordering::Release);
-        Ok(room)
+        Ok(taken)
     }
 
     pub(super) fn settle(&mut self, tag: u64, settlement: Settlement) {

@@ -40,6 +40,8 @@ struct Shared {
 pub(crate) struct KafkaBinding {
     shared: Arc<Shared>,
     member: Thread,
+    /// The last lot was full, so the workers get their turn before the next.
+    must_give_way: bool,
     has_left: oneshot::Receiver<Result<()>>,
     consumer_priority: Effect,
     queue_max_priority: Effect,
@@ -64,7 +66,7 @@ impl KafkaBinding {
         started.blocking_recv().map_err(|_| threads::vanished())??;
         let (consumer_priority, queue_max_priority) =
             (factory::consumer_priority(spec), factory::queue_max_priority(spec));
-        Ok(Self { shared, member, has_left, consumer_priority, queue_max_priority })
+        Ok(Self { shared, member, must_give_way: false, has_left, consumer_priority, queue_max_priority })
     }
 
     /// Waits, for a while, until the group has dealt this member its partitions.
@@ -111,6 +113,9 @@ impl Binding for KafkaBinding {
     async fn receive(&mut self, into: &mut Vec<Delivery>) -> Result<()> {
         let before = into.len();
         loop {
+            if std::mem::take(&mut self.must_give_way) {
+                tokio::task::yield_now().await;
+            }
             let (has_more, has_revoked) = self.update(|intake| match &intake.failure {
                 Some(failure) => Err(failure.clone()),
                 None => {
@@ -118,12 +123,11 @@ impl Binding for KafkaBinding {
                     Ok((has_more, std::mem::take(&mut intake.has_revoked)))
                 }
             })?;
+            self.must_give_way = has_more;
             if into.len() > before || has_revoked {
                 return Ok(());
             }
-            if has_more {
-                tokio::task::yield_now().await;
-            } else {
+            if !has_more {
                 self.shared.news.notified().await;
             }
         }

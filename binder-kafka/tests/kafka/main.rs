@@ -11,4 +11,5 @@ mod security;
 mod sending;
 mod settings;
 mod topics;
+mod window;
 mod wire;

@@ -31,6 +31,46 @@ async fn keys_go_where_the_java_compatible_partitioner_puts_them() {
     assert_eq!(found, expected);
 }
 
+/// Sends these at once, and gives the partition of each.
+async fn partitions_of(producer: &str, message: impl Fn(Message) -> Message) -> Vec<i32> {
+    let (scene, labels) = (Scene::new(12), numbered("m", 240));
+    let (_service, sender) = scene.sender(producer).await;
+    let results = sender.send_all(labels.iter().map(|label| message(Message::new(label.clone())))).await;
+    assert!(results.iter().all(Result::is_ok), "{results:?}");
+    let records = scene.bare.read(labels.len());
+    labels.iter().map(|label| records.iter().find(|it| label_of(it) == *label).unwrap().partition()).collect()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn keyless_messages_stay_together_only_when_they_are_sticky() {
+    let changes = |partitions: Vec<i32>| partitions.windows(2).filter(|pair| pair[0] != pair[1]).count();
+    assert_eq!(changes(partitions_of("", |message| message).await), 239);
+    assert_eq!(changes(partitions_of("kafka.keyless: sticky", |message| message).await), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sticky_messages_move_on_to_every_partition() {
+    let scene = Scene::new(3);
+    // Each send lingers for longer than a partition's turn.
+    let (_service, sender) = scene.sender("kafka: { keyless: sticky, properties.linger.ms: 20 }").await;
+    for label in numbered("m", 6) {
+        sender.send(label).await.unwrap();
+    }
+    let mut partitions: Vec<_> = scene.bare.read(6).iter().map(|record| record.partition()).collect();
+    partitions.sort_unstable();
+    assert_eq!(partitions, [0, 0, 1, 1, 2, 2]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn stickiness_moves_nothing_that_has_a_key_or_a_partition_key() {
+    let message = |message: Message| match message.payload().clone() {
+        label if label.ends_with(b"0") => message.with_key(label),
+        label => message.with_header("shard", label),
+    };
+    let sticky = partitions_of("partition-key: 'header:shard', kafka.keyless: sticky", message).await;
+    assert_eq!(sticky, partitions_of("partition-key: 'header:shard'", message).await);
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_full_local_queue_keeps_the_order() {
     let scene = Scene::new(1);
