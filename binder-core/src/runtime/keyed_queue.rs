@@ -69,6 +69,10 @@ impl<T> KeyedQueue<T> {
     /// Puts an item that is out back at the front, still holding its turn.
     pub(crate) fn put_back(&mut self, turn: Turn, item: T) {
         self.len += 1;
+        self.make_next(turn, item);
+    }
+
+    fn make_next(&mut self, turn: Turn, item: T) {
         self.ready.push_front(item);
         self.turns.push_front(turn);
     }
@@ -77,10 +81,7 @@ impl<T> KeyedQueue<T> {
         if let Some(Entry::Occupied(mut behind)) = turn.map(|turn| self.behind.entry(turn)) {
             match behind.get_mut().pop_front() {
                 // It has waited longer than most that are ready.
-                Some(next) => {
-                    self.ready.push_front(next);
-                    self.turns.push_front(turn);
-                }
+                Some(next) => self.make_next(turn, next),
                 None => drop(behind.remove()),
             }
         }
