@@ -46,7 +46,7 @@ pub async fn measure(bench: &mut Bench, rig: &Rig) -> Result<()> {
     let warmed_up = track.warm_up(&scenarios, bench.options.warm_up).await;
     bench.unless_failed(&format!("warming up {}", broker_name(rig.broker)), warmed_up);
 
-    // Latency has rounds of its own, since a broker pauses for a while after it has been flooded.
+    // Latency has rounds of its own, so that no phase of it overlaps a broker's clean-up after a flood.
     let (latency, floods): (Vec<_>, Vec<_>) = scenarios.iter().partition(|&&scenario| scenario == Scenario::Latency);
     let phase = bench.options.phase;
     for (scenarios, phase) in [(latency, 2 * phase), (floods, phase)].into_iter().filter(|(it, _)| !it.is_empty()) {
