@@ -157,7 +157,10 @@ fn refuse(receipt: Receipt, error: Error) -> Result<()> {
 #[async_trait]
 impl Producer for KafkaProducer {
     fn send(&mut self, batch: Vec<(Outgoing, Receipt)>) {
-        if let Some((partition, _)) = self.filling.filter(|(_, since)| since.elapsed() >= STICK_FOR) {
+        // A turn that nothing uses would leave its partition out.
+        if let Some((partition, _)) = self.filling.filter(|(_, since)| since.elapsed() >= STICK_FOR)
+            && batch.iter().any(|(outgoing, _)| outgoing.may_go_anywhere())
+        {
             self.filling = Some(((partition + 1) % self.partitions, Instant::now()));
         }
         let mut obstacle = self.client.client().context().failure.get().cloned();

@@ -31,7 +31,7 @@ async fn keys_go_where_the_java_compatible_partitioner_puts_them() {
     assert_eq!(found, expected);
 }
 
-/// Sends these at once, and gives the partition of each.
+/// Sends as many as reach the producer in one batch, and gives the partition of each.
 async fn partitions_of(producer: &str, message: impl Fn(Message) -> Message) -> Vec<i32> {
     let (scene, labels) = (Scene::new(12), numbered("m", 240));
     let (_service, sender) = scene.sender(producer).await;
@@ -59,6 +59,20 @@ async fn sticky_messages_move_on_to_every_partition() {
     let mut partitions: Vec<_> = scene.bare.read(6).iter().map(|record| record.partition()).collect();
     partitions.sort_unstable();
     assert_eq!(partitions, [0, 0, 1, 1, 2, 2]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn keyed_messages_use_up_no_turn_of_the_sticky_ones() {
+    let scene = Scene::new(2);
+    let (_service, sender) = scene.sender("kafka: { keyless: sticky, properties.linger.ms: 20 }").await;
+    for label in numbered("m", 4) {
+        sender.send(label.clone()).await.unwrap();
+        sender.send(Message::new(label.clone()).with_key(label)).await.unwrap();
+    }
+    let records = scene.bare.read(8);
+    let mut partitions: Vec<_> = records.iter().filter(|it| it.key().is_none()).map(|it| it.partition()).collect();
+    partitions.sort_unstable();
+    assert_eq!(partitions, [0, 0, 1, 1]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
