@@ -228,5 +228,5 @@ async fn handlers_that_never_wait_share_their_thread() {
     let _harness = start(app, &[]).await;
     assert!(sender.send_all(["job"; 20]).await.iter().all(Result::is_ok));
     testkit::eventually("all have run", async || seen.all().len() == 21).await;
-    assert!(seen.all()[..3].contains(&"another task".to_owned()), "{:?}", seen.all());
+    assert_eq!(seen.all()[..2], ["a handler", "another task"]);
 }

@@ -22,6 +22,19 @@ async fn a_slow_handler_is_logged_again_and_again_and_then_dead_lettered() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_wait_for_a_job_does_not_count_against_its_timeout() {
+    let work = |seconds: String| async move {
+        if seconds != "0" {
+            advance(seconds.parse().unwrap()).await;
+        }
+    };
+    let harness = start(app("timeout: 1m").consume("in", work), &["0"]).await;
+    advance(3600).await;
+    harness.send("in", "59").await.unwrap();
+    assert!(harness.dead_letters("in").await.unwrap().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
 async fn unlimited_attempts_show_in_health_until_they_succeed() {
     let handler = |Attempt(attempt)| async move { if attempt < 500 { Err("the database is down") } else { Ok(()) } };
     let harness = start(app("max-attempts: unlimited").consume("in", handler), &["job"]).await;

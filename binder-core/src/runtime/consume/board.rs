@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use super::session::Session;
+use super::time_slice::TimeSlice;
 use crate::runtime::keyed_queue::{KeyedQueue, Turn, turn_of_key};
 use crate::spi::{ConsumerSpec, Delivery, KeyOrder, Settlement};
 
@@ -45,8 +46,8 @@ pub(super) struct Hand {
     pub(super) deliveries: Vec<Delivery>,
     /// The keys that stay locked until the worker comes back.
     turns: Vec<Turn>,
-    /// When the worker's time slice ends. Waiting here ends it too.
-    pub(super) give_way_at: Option<Instant>,
+    /// Waiting here ends it.
+    pub(super) time_slice: TimeSlice,
 }
 
 enum Offer {
@@ -133,7 +134,7 @@ impl Board {
             match offer {
                 Offer::Work(session) => return Some(session),
                 Offer::Leave => return None,
-                Offer::Wait(_) => hand.give_way_at = None,
+                Offer::Wait(_) => hand.time_slice.end(),
             }
             // Listening before looking again, so that no wake-up falls in between.
             let mut woken = pin!(self.work.notified());

@@ -8,6 +8,7 @@ mod lane;
 mod outputs;
 mod scaling;
 mod session;
+mod time_slice;
 mod watchdog;
 mod worker;
 

@@ -24,9 +24,6 @@ use crate::{Error, ErrorKind, HandlerError, Message};
 
 /// How long a blocking handler has to obey its cancellation before its worker counts as stuck.
 const OBEY_LIMIT: Duration = Duration::from_millis(250);
-/// Handlers that never wait would keep their thread from the pump and the host's tasks. So a worker gives way after the
-/// first one that began this long after it last did.
-const TIME_SLICE: Duration = Duration::from_millis(1);
 
 struct Attempt<'a> {
     number: u32,
@@ -57,8 +54,9 @@ impl Worker {
             }
             if deliveries.iter().any(|delivery| has_replay_mark(delivery) || self.screen(delivery).is_some()) {
                 Box::pin(self.set_aside(&session, deliveries)).await;
+                hand.time_slice.end();
             }
-            let began = Instant::now();
+            let began = hand.time_slice.begin_job();
             if !deliveries.is_empty() {
                 let span = self.span(deliveries, 1);
                 self.attempt(&session, deliveries, &mut outcomes, Attempt { number: 1, began, span: &span }).await;
@@ -69,8 +67,8 @@ impl Worker {
                     self.follow_up(&session, deliveries, &mut outcomes, span).await;
                 }
             }
-            if began >= *hand.give_way_at.get_or_insert_with(|| began + TIME_SLICE) {
-                hand.give_way_at = None;
+            hand.time_slice.end_job();
+            if hand.time_slice.is_over() {
                 tokio::task::yield_now().await;
             }
         }
