@@ -127,6 +127,10 @@ public class Contender {
       kafka.getConfiguration().put("fetch.max.wait.ms", "100");
     }
     bindings().bindConsumer(context.getBean(name, MessageChannel.class), name);
+    // A binder passes over a customizer whose type argument is not its own, without a word.
+    if (!handlers.isContainerTuned) {
+      throw new IllegalStateException("the binder did not call its container's customizer");
+    }
   }
 
   private void bindOutput(Job job) {

@@ -6,6 +6,7 @@ import java.io.UncheckedIOException;
 import java.util.concurrent.Semaphore;
 import java.util.function.Consumer;
 import org.springframework.amqp.rabbit.connection.CorrelationData;
+import org.springframework.amqp.rabbit.listener.MessageListenerContainer;
 import org.springframework.amqp.rabbit.listener.SimpleMessageListenerContainer;
 import org.springframework.amqp.support.AmqpHeaders;
 import org.springframework.cloud.stream.config.ListenerContainerCustomizer;
@@ -30,6 +31,7 @@ class Handlers {
   volatile Meter meter;
   volatile Semaphore window;
   volatile DirectWithAttributesChannel output;
+  volatile boolean isContainerTuned;
 
   @Bean
   Consumer<Message<byte[]>> receive() {
@@ -55,15 +57,24 @@ class Handlers {
   }
 
   @Bean
-  ListenerContainerCustomizer<Object> containers() {
+  ListenerContainerCustomizer<AbstractMessageListenerContainer<?, ?>> kafkaContainers() {
     return (container, destination, group) -> {
-      if (container instanceof AbstractMessageListenerContainer<?, ?> kafka) {
-        // Confirmations come out of order, and offsets must not pass an unconfirmed message.
-        kafka.getContainerProperties().setAsyncAcks(kafka.getContainerProperties().getAckMode() == AckMode.MANUAL);
-        kafka.getContainerProperties().setPollTimeout(job != null && job.is("process") ? 5 : 100);
-      } else if (container instanceof SimpleMessageListenerContainer rabbit) {
-        rabbit.setReceiveTimeout(50);
-      }
+      var properties = container.getContainerProperties();
+      boolean isProcessor = properties.getAckMode() == AckMode.MANUAL;
+      // Confirmations come out of order, and offsets must not pass an unconfirmed message.
+      properties.setAsyncAcks(isProcessor);
+      properties.setPollTimeout(isProcessor ? 5 : 100);
+      // No contender waits for its commits.
+      properties.setSyncCommits(false);
+      isContainerTuned = true;
+    };
+  }
+
+  @Bean
+  ListenerContainerCustomizer<MessageListenerContainer> rabbitContainers() {
+    return (container, destination, group) -> {
+      ((SimpleMessageListenerContainer) container).setReceiveTimeout(50);
+      isContainerTuned = true;
     };
   }
 
