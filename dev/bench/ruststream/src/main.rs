@@ -2,11 +2,12 @@
 
 use std::num::NonZeroUsize;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
-use contender::{Broker, Client, GROUP, Job, Load, Run};
+use contender::{Broker, Client, GROUP, Job, Load, Run, Scenario};
 use futures_util::{TryStreamExt, stream};
 use ruststream::prelude::*;
 use ruststream::{Broker as _, OutgoingMessage};
@@ -15,6 +16,7 @@ use ruststream_pulsar::{PulsarBroker, PulsarPublish, PulsarSubscription, Subscri
 use ruststream_rdkafka::{Commit, KafkaBroker, KafkaPublish, KafkaTopic};
 
 static RUN: OnceLock<Run> = OnceLock::new();
+static FORWARDED: AtomicU64 = AtomicU64::new(0);
 
 fn main() -> Result<()> {
     let run = Run::from_stdin()?;
@@ -46,6 +48,7 @@ async fn forward(payload: &Incoming<'_>, Out(output): Out<impl Publisher>) -> Ha
     run.meter.handle(payload.0);
     let message = Forwarded(payload.0.to_vec());
     until_accepted(|| output.message(&message).to(run.job.output.as_str()).publish()).await;
+    FORWARDED.fetch_add(1, Ordering::Relaxed);
     HandlerOutcome::ack()
 }
 
@@ -60,6 +63,10 @@ async fn until_accepted<Publish: Future<Output = Result<(), E>>, E>(publish: imp
 async fn stopped_and_acknowledged(run: Run) {
     run.meter.stopped().await;
     if run.job.broker == Broker::Pulsar {
+        let counted = run.meter.count();
+        while run.job.scenario == Scenario::Process && FORWARDED.load(Ordering::Relaxed) < counted {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
         tokio::time::sleep(Duration::from_millis(300)).await;
     }
 }
