@@ -33,7 +33,7 @@ pub struct Options {
     pub rounds: usize,
 
     /// The length of a timed phase. For latency it is doubled
-    #[arg(long, default_value = "500ms", value_parser = phase)]
+    #[arg(long, default_value = "1s", value_parser = phase)]
     pub phase: Duration,
 
     /// How long each scenario runs, unrecorded, to warm up the JVMs of Spring and the brokers
