@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use multibinder::testing::Harness;
 use multibinder::{
     App, Attempt, BoxError, Bytes, ErrorKind, Format, HandlerError, Handling, Headers, Json, Key, Message, MessageId,
@@ -211,22 +213,37 @@ async fn a_replay_is_skipped_only_by_other_groups_of_its_own_destination() {
     assert_eq!(harness.outputs("out").await.unwrap(), [Message::new("ours"), Message::new("copied")]);
 }
 
-#[tokio::test]
-async fn handlers_that_never_wait_share_their_thread() {
+/// The order of these messages' handlers, which never wait, and of a task that the first one spawns.
+async fn turns_on_one_thread(messages: Vec<Message>, jobs: usize, work: Duration) -> Vec<String> {
     let seen = Seen::default();
-    let compute = |State(seen): State<Seen>| async move {
+    let compute = move |State(seen): State<Seen>| async move {
         if seen.all().is_empty() {
             let seen = seen.clone();
             tokio::spawn(async move { seen.note("another task") });
         }
         seen.note("a handler");
-        // The work itself, which is longer than a time slice.
-        std::thread::sleep(std::time::Duration::from_millis(2));
+        std::thread::sleep(work);
     };
     let app = app("prefetch: 20").state(seen.clone()).consume("in", compute);
     let sender = app.sender("jobs").unwrap();
     let _harness = start(app, &[]).await;
-    assert!(sender.send_all(["job"; 20]).await.iter().all(Result::is_ok));
-    testkit::eventually("all have run", async || seen.all().len() == 21).await;
-    assert_eq!(seen.all()[..2], ["a handler", "another task"]);
+    assert!(sender.send_all(messages).await.iter().all(Result::is_ok));
+    testkit::eventually("all have run", async || seen.all().len() == jobs + 1).await;
+    seen.all()
+}
+
+#[tokio::test]
+async fn handlers_that_never_wait_share_their_thread() {
+    let longer_than_a_time_slice = Duration::from_millis(2);
+    let turns = turns_on_one_thread(vec![Message::new("job"); 20], 20, longer_than_a_time_slice).await;
+    assert_eq!(turns[..2], ["a handler", "another task"]);
+}
+
+#[tokio::test]
+async fn skipped_replays_do_not_renew_a_time_slice() {
+    let skipped = Message::new("theirs").with_header("multibinder-replay-for", "other");
+    let pair = [Message::new("job"), skipped.with_header("multibinder-replay-on", "jobs")];
+    let half_a_time_slice = Duration::from_micros(500);
+    let turns = turns_on_one_thread(pair.into_iter().cycle().take(20).collect(), 10, half_a_time_slice).await;
+    assert!(turns[..3].contains(&"another task".to_owned()), "{turns:?}");
 }

@@ -31,6 +31,13 @@ impl TimeSlice {
         self.0 = self.0.take().filter(|run| now < run.began + LENGTH).map(|run| Run { last_reading: now, ..run });
     }
 
+    /// Call it after other work between jobs, which counts against the slice, but not against the next job's `timeout`.
+    pub(super) fn catch_up(&mut self) {
+        if let Some(run) = &mut self.0 {
+            run.last_reading = Instant::now();
+        }
+    }
+
     pub(super) fn is_over(&self) -> bool {
         self.0.is_none()
     }

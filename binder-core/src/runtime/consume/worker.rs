@@ -54,7 +54,7 @@ impl Worker {
             }
             if deliveries.iter().any(|delivery| has_replay_mark(delivery) || self.screen(delivery).is_some()) {
                 Box::pin(self.set_aside(&session, deliveries)).await;
-                hand.time_slice.end();
+                hand.time_slice.catch_up();
             }
             let began = hand.time_slice.begin_job();
             if !deliveries.is_empty() {
