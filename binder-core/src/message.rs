@@ -1,11 +1,13 @@
 use std::borrow::Cow;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
+use crate::spi::wire;
 use crate::{HeaderValue, Headers};
 
-/// A payload with its key, headers, content type and priority. Cloning copies no payload.
+/// A payload with its key, id, headers, content type and priority. Cloning copies no payload.
 ///
 /// ```
 /// # use binder_core::Message;
@@ -22,7 +24,9 @@ pub struct Message {
     content_type_is_implied: bool,
     priority: Option<u8>,
     tombstone: bool,
-    /// Boxed, because few messages have one and all are moved often.
+    /// Shared and thin, because most messages have none and all are moved often.
+    id: Option<Arc<String>>,
+    /// Boxed, for the same reason.
     schedule: Option<Box<Schedule>>,
 }
 
@@ -54,6 +58,21 @@ impl Message {
     #[must_use]
     pub fn with_key(mut self, key: impl Into<Bytes>) -> Self {
         self.key = Some(key.into());
+        self
+    }
+
+    /// Sets the id, by which an `inbox` knows a repeat. It must differ from that of every other message to the destination.
+    ///
+    /// It stays with the message on every binder, and through retries, dead letters and replays. It may be up to 255 bytes
+    /// of text without control characters. A send refuses any other.
+    ///
+    /// ```
+    /// # use binder_core::Message;
+    /// assert_eq!(Message::new("charge 250").with_id("order-7").id(), Some("order-7"));
+    /// ```
+    #[must_use]
+    pub fn with_id(mut self, id: impl Into<String>) -> Self {
+        self.id = Some(Arc::new(id.into()));
         self
     }
 
@@ -167,7 +186,28 @@ impl Message {
         self.key.as_ref()
     }
 
-    /// The headers. The key, content type and priority are not among them, however the broker carries those.
+    /// The id that its sender gave it.
+    pub fn id(&self) -> Option<&str> {
+        self.id.as_deref().map(String::as_str)
+    }
+
+    /// Puts the id in a header too, which is how every binder carries it.
+    #[inline]
+    pub(crate) fn write_id_header(&mut self) {
+        if let Some(id) = &self.id {
+            self.headers.insert(wire::ID, id.as_str());
+        }
+    }
+
+    /// Takes the id out of its header, so that copying the headers to another message does not make that a repeat.
+    #[inline]
+    pub(crate) fn read_id_header(&mut self) {
+        if let Some(id) = self.headers.remove(wire::ID) {
+            self.id = Some(Arc::new(id.to_string()));
+        }
+    }
+
+    /// The headers. The key, id, content type and priority are not among them, however the broker carries those.
     pub fn headers(&self) -> &Headers {
         &self.headers
     }
@@ -197,6 +237,6 @@ impl PartialEq for Message {
     fn eq(&self, other: &Self) -> bool {
         (&self.payload, &self.key, &self.headers, &self.content_type, self.priority, self.tombstone)
             == (&other.payload, &other.key, &other.headers, &other.content_type, other.priority, other.tombstone)
-            && self.schedule == other.schedule
+            && (&self.id, &self.schedule) == (&other.id, &other.schedule)
     }
 }

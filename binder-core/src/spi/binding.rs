@@ -147,7 +147,8 @@ pub(crate) struct History {
 impl Delivery {
     /// A delivery about which nothing else is known yet.
     #[inline]
-    pub fn new(message: Message, tag: u64) -> Self {
+    pub fn new(mut message: Message, tag: u64) -> Self {
+        message.read_id_header();
         let (position, history) = Default::default();
         Self { message, tag, count: None, position, lease: None, defect: None, native: None, history }
     }

@@ -65,7 +65,8 @@ pub(crate) enum Placement {
 }
 
 impl Outgoing {
-    pub(crate) fn new(message: Message, placement: Placement, source: Option<Box<Source>>) -> Self {
+    pub(crate) fn new(mut message: Message, placement: Placement, source: Option<Box<Source>>) -> Self {
+        message.write_id_header();
         Self(Arc::new(Addressed { message, placement, source }))
     }
 

@@ -6,6 +6,8 @@ use crate::HeaderValue;
 
 /// The header that carries the key on a broker that has no place for one.
 pub const KEY: &str = "multibinder-key";
+/// The header that carries a message's [id](crate::Message::id). The runtime writes and reads it, so a binder need not.
+pub const ID: &str = "multibinder-id";
 /// The header that carries the priority on a broker that has no place for one, as decimal text.
 pub const PRIORITY: &str = "multibinder-priority";
 /// The header that marks a tombstone on a broker that has no absent payload. Its value is `true`.
