@@ -8,7 +8,7 @@ use crate::tree::Node;
 pub const TOP_LEVEL: [&str; 4] = ["default-binder", "binders", "defaults", "bindings"];
 
 /// The types of binder that a cargo feature of the same name adds. A file may have keys for one that a build lacks.
-pub const BINDER_FEATURES: &[&str] = &["rabbit", "kafka", "pulsar"];
+pub const BINDER_FEATURES: &[&str] = &["rabbit", "kafka", "pulsar", "postgres", "nats", "sqs"];
 
 /// The most messages in a batch.
 pub const MAX_BATCH: u32 = 100_000;

@@ -1,12 +1,12 @@
 # shellcheck shell=bash
 # A broker's ports and configuration file, and the addresses that are printed for it.
 
-# Prints the first of 20 unused ports. They lie below the kernel's ephemeral range, and below testkit's.
+# Prints the first of 30 unused ports. They lie below the kernel's ephemeral range, and below testkit's.
 free_ports() {
   local first
   while true; do
-    first=$((20000 + RANDOM % 250 * 20))
-    [ -n "$(ss -Htan "sport >= :$first and sport < :$((first + 20))")" ] || break
+    first=$((20000 + RANDOM % 160 * 30))
+    [ -n "$(ss -Htan "sport >= :$first and sport < :$((first + 30))")" ] || break
   done
   echo "$first"
 }

@@ -11,20 +11,22 @@ enum Event {
 }
 
 async fn fan_out(Variant(Event::Placed { id } | Event::Paid { id }): Variant<Event>) -> Vec<To> {
-    Broker::ALL.map(|broker| To::new(format!("{}-out", broker.name()), Variant(Event::Paid { id }))).into()
+    Broker::SHARED_WITH_SPRING
+        .map(|broker| To::new(format!("{}-out", broker.name()), Variant(Event::Paid { id })))
+        .into()
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_broker_gets_its_output_with_its_type_and_key() {
-    let (name, binders) = (fresh("outputs"), Broker::ALL.map(Broker::binder_yaml).join("\n  "));
+    let (name, binders) = (fresh("outputs"), Broker::SHARED_WITH_SPRING.map(Broker::binder_yaml).join("\n  "));
     let on = |binder| {
         format!("{binder}-out: {{ binder: {binder}, destination: {name}, group: {name}, partition-count: 1 }}")
     };
-    let bindings = Broker::ALL.map(|broker| on(broker.name())).join("\n  ");
+    let bindings = Broker::SHARED_WITH_SPRING.map(|broker| on(broker.name())).join("\n  ");
     let yaml = format!(
         "binders:\n  {binders}\nbindings:\n  in: {{ binder: memory, group: g, producer.key: 'literal:k' }}\n  {bindings}"
     );
-    let outputs = Broker::ALL.map(|broker| format!("{}-out", broker.name()));
+    let outputs = Broker::SHARED_WITH_SPRING.map(|broker| format!("{}-out", broker.name()));
     let (seen, mut arrivals) = mpsc::unbounded_channel::<(bool, Key)>();
     let note = |Variant(event): Variant<Event>, key: Key, State(seen): State<mpsc::UnboundedSender<(bool, Key)>>| {
         std::future::ready(seen.send((matches!(event, Event::Paid { id: 7 }), key)))

@@ -31,7 +31,7 @@ async fn each_span_is_the_child_of_the_one_before() {
     let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("test"));
     tracing_subscriber::registry().with(layer).with(tracing_subscriber::filter::LevelFilter::INFO).init();
 
-    let (prefix, binders) = (fresh("trace"), Broker::ALL.map(Broker::binder_yaml).join("\n  "));
+    let (prefix, binders) = (fresh("trace"), Broker::SHARED_WITH_SPRING.map(Broker::binder_yaml).join("\n  "));
     let config =
         Config::builder().yaml(format!("binders:\n  {binders}")).yaml(include_str!("../../examples/bridge.yaml"));
     let copy = |message: Message| async move { message.payload().clone() };

@@ -13,7 +13,7 @@ fn example(name: &str, binder: &str, prefix: &str) -> Command {
     assert!(path.exists(), "{} is not built; leave out `--test`, and filter by name", path.display());
     if binder != "memory" {
         // Without it the example would try the broker's usual port.
-        testkit::Broker::ALL
+        testkit::Broker::SHARED_WITH_SPRING
             .into_iter()
             .filter(|it| [it.name(), "all"].contains(&binder))
             .for_each(|it| drop(it.address()));

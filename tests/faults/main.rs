@@ -38,7 +38,8 @@ fn main() -> ExitCode {
             waiting::journal::finds_lost_early_and_misrouted_jobs,
         ),
     ];
-    let clusters = Broker::ALL.map(|broker| Arc::new(SharedCluster { broker, running: Mutex::new(None) }));
+    let clusters =
+        Broker::SHARED_WITH_SPRING.map(|broker| Arc::new(SharedCluster { broker, running: Mutex::new(None) }));
     for shared in &clusters {
         let broker = shared.broker;
         let node = SharedNode::default();

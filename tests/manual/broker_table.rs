@@ -28,7 +28,8 @@ fn each_cell_says_what_the_binder_does() {
     for row in rows {
         let setting = row[0].trim_matches('`');
         let key = setting.split(':').next().unwrap().rsplit('.').next().unwrap();
-        for (binder, cell) in Broker::ALL.map(Broker::name).into_iter().chain(["memory"]).zip(&row[1..]) {
+        for (binder, cell) in Broker::SHARED_WITH_SPRING.map(Broker::name).into_iter().chain(["memory"]).zip(&row[1..])
+        {
             let report = check(binder, setting);
             let is_true = if cell.starts_with("no effect") {
                 report.warnings.iter().filter(|warning| warning.contains(key)).count() == 1

@@ -79,6 +79,7 @@ async fn a_wrong_secret_fails_at_once(broker: Broker) {
             json!({ "brokers": env("KAFKA_SASL_BROKERS"), "username": env("KAFKA_USERNAME"), "password": "hunter2" })
         }
         Broker::Pulsar => json!({ "url": broker.address(), "token": "hunter2" }),
+        other => panic!("this is not written for {other}"),
     };
     let site = Site::unprovisioned(&format!("default-binder: {broker}\nbinders: {{ {broker}: {binder} }}\n"), "");
     let cause = if broker == Broker::Kafka { "Invalid username or password" } else { "refused" };

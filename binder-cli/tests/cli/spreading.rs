@@ -42,6 +42,7 @@ async fn settled(site: &Site, broker: Broker, workers: usize) {
             let lines = site.wait_for_lines("finished", before + workers).await;
             lines[before..].iter().filter(|line| *line == "probe a").count() == workers / 2
         }
+        other => panic!("this is not written for {other}"),
     })
     .await;
 }

@@ -38,6 +38,7 @@ async fn it_follows_a_group_from_before_it_exists(broker: Broker) {
         Broker::Rabbit => Some("queues?columns=name"),
         Broker::Pulsar => Some("persistent/public/default"),
         Broker::Kafka => None,
+        other => panic!("this is not written for {other}"),
     };
     if let Some(listing) = listing {
         assert!(!broker.admin().get(listing).await.to_string().contains(&site.destination));

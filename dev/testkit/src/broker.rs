@@ -39,22 +39,35 @@ pub enum Broker {
     Kafka,
     /// Apache Pulsar.
     Pulsar,
+    /// PostgreSQL.
+    Postgres,
+    /// NATS with JetStream.
+    Nats,
+    /// An emulator of Amazon SQS and SNS.
+    Sqs,
 }
 
 impl Broker {
-    /// All three.
-    pub const ALL: [Broker; 3] = [Broker::Rabbit, Broker::Kafka, Broker::Pulsar];
+    /// Every kind.
+    pub const ALL: [Broker; 6] =
+        [Broker::Rabbit, Broker::Kafka, Broker::Pulsar, Broker::Postgres, Broker::Nats, Broker::Sqs];
 
-    /// `rabbit`, `kafka` or `pulsar`.
+    /// Those that Spring Cloud Stream has a binder for.
+    pub const SHARED_WITH_SPRING: [Broker; 3] = [Broker::Rabbit, Broker::Kafka, Broker::Pulsar];
+
+    /// Its binder's `type`.
     pub fn name(self) -> &'static str {
         match self {
             Broker::Rabbit => "rabbit",
             Broker::Kafka => "kafka",
             Broker::Pulsar => "pulsar",
+            Broker::Postgres => "postgres",
+            Broker::Nats => "nats",
+            Broker::Sqs => "sqs",
         }
     }
 
-    /// The plain listener: `amqp://HOST:PORT`, `HOST:PORT` or `pulsar://HOST:PORT`.
+    /// The plain listener: a URL, or Kafka's `HOST:PORT`.
     pub fn address(self) -> String {
         env(self.address_variable())
     }
@@ -69,7 +82,7 @@ impl Broker {
         self.config_header_with(&self.binder_yaml())
     }
 
-    /// The HTTP API. Kafka has none.
+    /// The HTTP API of RabbitMQ or Pulsar.
     pub fn admin(self) -> Admin {
         self.admin_from(&env)
     }
@@ -79,6 +92,9 @@ impl Broker {
             Broker::Rabbit => "RABBIT_URL",
             Broker::Kafka => "KAFKA_BROKERS",
             Broker::Pulsar => "PULSAR_URL",
+            Broker::Postgres => "POSTGRES_URL",
+            Broker::Nats => "NATS_URL",
+            Broker::Sqs => "SQS_ENDPOINT",
         }
     }
 
@@ -89,6 +105,10 @@ impl Broker {
             }
             Broker::Kafka => json!({ "brokers": address }),
             Broker::Pulsar => json!({ "url": address, "admin-url": env("PULSAR_ADMIN") }),
+            Broker::Postgres | Broker::Nats => json!({ "url": address }),
+            Broker::Sqs => {
+                json!({ "endpoint": address, "region": "us-east-1", "username": "test", "password": "test" })
+            }
         };
         format!("{self}: {settings}")
     }
@@ -101,7 +121,7 @@ impl Broker {
         match self {
             Broker::Rabbit => Admin::rabbit(&env("RABBIT_ADMIN"), &env("RABBIT_USERNAME"), &env("RABBIT_PASSWORD")),
             Broker::Pulsar => Admin::pulsar(&env("PULSAR_ADMIN")),
-            Broker::Kafka => panic!("Kafka has no HTTP API"),
+            other => panic!("the tests know no HTTP API of {other}"),
         }
     }
 }

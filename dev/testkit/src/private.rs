@@ -194,19 +194,29 @@ fn plain_address(broker: Broker, first_port: u16) -> String {
         Broker::Rabbit => format!("amqp://127.0.0.1:{}", first_port + 1),
         Broker::Kafka => format!("127.0.0.1:{}", first_port + 7),
         Broker::Pulsar => format!("pulsar://127.0.0.1:{}", first_port + 13),
+        Broker::Postgres => format!("postgres://postgres@127.0.0.1:{}/postgres", first_port + 20),
+        Broker::Nats => format!("nats://127.0.0.1:{}", first_port + 23),
+        Broker::Sqs => format!("http://127.0.0.1:{}", first_port + 28),
     }
 }
 
-/// RabbitMQ advertises nothing, so its plain listener serves. The scripts leave the last port of the block unused.
+/// A broker that advertises nothing is relayed to its plain listener. For the others, the scripts leave a port unused.
 fn relay_target(broker: Broker, first_port: u16) -> u16 {
-    first_port + if broker == Broker::Rabbit { 1 } else { 19 }
+    first_port
+        + match broker {
+            Broker::Rabbit => 1,
+            Broker::Kafka | Broker::Pulsar => 19,
+            Broker::Postgres => 20,
+            Broker::Nats => 23,
+            Broker::Sqs => 28,
+        }
 }
 
 /// The listeners of the scripts in `dev/brokers`, and one more for a relay.
 fn relayed_listeners(broker: Broker, first_port: u16, relay_port: u16) -> String {
     let (plain, target) = (plain_address(broker, first_port), relay_target(broker, first_port));
     match broker {
-        Broker::Rabbit => String::new(),
+        Broker::Rabbit | Broker::Postgres | Broker::Nats | Broker::Sqs => String::new(),
         Broker::Kafka => format!(
             "listeners=PLAINTEXT://{plain},CONTROLLER://127.0.0.1:{controller},RELAYED://127.0.0.1:{target}\n\
              advertised.listeners=PLAINTEXT://{plain},RELAYED://127.0.0.1:{relay_port}\n\

@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, TcpListener};
 use std::process::{Command, Output};
 
-const PORTS_PER_INSTANCE: u16 = 20;
+const PORTS_PER_INSTANCE: u16 = 30;
 
 /// Runs a script, and returns what it printed.
 pub(crate) async fn run(mut command: Command) -> String {

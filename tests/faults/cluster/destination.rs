@@ -35,6 +35,7 @@ bindings:
             Broker::Rabbit => destination.with("bindings.jobs-in.consumer.rabbit.queue-type: quorum"),
             Broker::Kafka => destination.with(partitions).with("binders.kafka.replication-factor: 3"),
             Broker::Pulsar => destination.with(partitions),
+            other => panic!("this is not written for a cluster of {other}"),
         }
     }
 
@@ -48,6 +49,7 @@ bindings:
         match self.broker {
             Broker::Rabbit => format!("{}.{}", self.name, self.group),
             Broker::Kafka | Broker::Pulsar => self.name.clone(),
+            other => panic!("this is not written for a cluster of {other}"),
         }
     }
 
@@ -57,6 +59,7 @@ bindings:
             Broker::Rabbit => format!("{name}.{group}.dlq"),
             Broker::Kafka => format!("error.{name}.{group}"),
             Broker::Pulsar => format!("{name}-{group}-DLQ"),
+            other => panic!("this is not written for a cluster of {other}"),
         }
     }
 }

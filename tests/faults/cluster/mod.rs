@@ -86,6 +86,7 @@ pub(crate) fn scenarios(broker: Broker) -> Vec<(&'static str, Scenario)> {
             ("coordinator_cut_off", one(Fault::CutOff(Target::Coordinator))),
         ]),
         Broker::Pulsar => scenarios.push(("proxy_killed", one(Fault::KillProxy))),
+        other => panic!("this is not written for a cluster of {other}"),
     }
     // Last, since the queues and topics that it leaves behind slow a node's restart.
     scenarios.push(("waiting_messages_survive", Scenario::Waiting));

@@ -157,6 +157,7 @@ async fn place_leaders(cluster: &Cluster, destination: &Destination) {
                 cluster.move_leader(&source, partition, partition % 2 + 1).await;
             }
         }
+        other => panic!("this is not written for a cluster of {other}"),
     }
 }
 

@@ -66,6 +66,7 @@ bindings:
             }
             Broker::Kafka => (format!("{name}.multibinder-delay"), format!("{name}.multibinder-wait.{group}"), 4),
             Broker::Pulsar => (name.clone(), format!("multibinder.{name}.{group}.retry"), 0),
+            other => panic!("this is not written for a cluster of {other}"),
         };
         let node = cluster.leaders(&delayed).await[partition];
         cluster.move_leader(&retries, partition, node).await;

@@ -110,6 +110,7 @@ impl Cluster {
                 "url": [format!("pulsar://127.0.0.1:{}", self.first_port + 7)],
                 "admin-url": [format!("http://127.0.0.1:{}", self.first_port + 8)],
             }),
+            other => panic!("this is not written for a cluster of {other}"),
         }
     }
 
@@ -125,6 +126,7 @@ impl Cluster {
             Broker::Rabbit => Admin::rabbit(&url, "guest", "guest"),
             Broker::Pulsar => Admin::pulsar(&url),
             Broker::Kafka => panic!("Kafka has no HTTP API"),
+            other => panic!("this is not written for a cluster of {other}"),
         }
     }
 

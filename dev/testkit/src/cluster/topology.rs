@@ -25,6 +25,7 @@ impl Cluster {
                 serves.then(|| partitions.iter().map(|it| it.leader).collect())?
             }
             Broker::Pulsar => self.pulsar().owners(name).await?,
+            other => panic!("this is not written for a cluster of {other}"),
         };
         leaders.iter().all(|node| self.is_up(*node)).then_some(leaders)
     }
@@ -53,6 +54,7 @@ impl Cluster {
             Broker::Rabbit => self.rabbit(self.live_node()).replicas(name).await,
             Broker::Kafka => self.kafka().partitions(Some(name)).await?.iter().map(|it| it.replicas.len()).min(),
             Broker::Pulsar => panic!("Pulsar's brokers hold no data"),
+            other => panic!("this is not written for a cluster of {other}"),
         })
         .await
     }
@@ -67,6 +69,7 @@ impl Cluster {
                 Broker::Rabbit => self.rabbit(to).take_leadership(name).await,
                 Broker::Kafka => self.kafka().move_leader(name, partition, to).await,
                 Broker::Pulsar => self.pulsar().move_bundle(name, partition, to).await,
+                other => panic!("this is not written for a cluster of {other}"),
             };
             false
         })
@@ -81,6 +84,7 @@ impl Cluster {
             Broker::Pulsar => {
                 self.admin().post(&format!("persistent/public/default/{name}/partitions"), total.into()).await;
             }
+            other => panic!("this is not written for a cluster of {other}"),
         }
         eventually("the new partitions", async || self.leaders(name).await.len() == total).await;
     }
@@ -92,6 +96,7 @@ impl Cluster {
                 Broker::Rabbit => self.rabbit(node).is_healthy().await,
                 Broker::Kafka => Kafka { port: self.port(node) }.is_healthy().await,
                 Broker::Pulsar => Pulsar { asked: node, ..self.pulsar() }.is_healthy().await,
+                other => panic!("this is not written for a cluster of {other}"),
             })
             .await;
         }

@@ -49,6 +49,7 @@ impl BrokerInstance {
             testkit::Broker::Pulsar => {
                 Box::new(pulsar::Pulsar(own.as_ref().map_or_else(|| kind.admin(), PrivateBroker::admin)))
             }
+            other => panic!("this is not written for {other}"),
         };
         Ok(Self { broker, address, admin, relay, _own: own })
     }
