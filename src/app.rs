@@ -249,6 +249,42 @@ impl App {
         Self(self.0.reply(input, handler))
     }
 
+    /// Moves the messages of one binding to another, with their payload, key, id, headers and each key's order.
+    ///
+    /// A message is acknowledged once its copy is confirmed. While no group would hold the copy, it waits. The input's
+    /// `concurrency`, `batch` and `inbox` do not apply, so it can be the binding that a handler had.
+    ///
+    /// ```
+    /// # use multibinder::{App, Message, testing::Harness};
+    /// # #[tokio::main] async fn main() -> Result<(), multibinder::BoxError> {
+    /// # let app = App::from_yaml("bindings: { old-in: { group: workers }, new-out: {} }")?;
+    /// let harness = Harness::start(app.bridge("old-in", "new-out")).await?;
+    /// let message = Message::new("resize").with_key("ada").with_id("job-7");
+    /// harness.send("old-in", message.clone()).await?;
+    /// assert_eq!(harness.next_output("new-out").await?, message);
+    /// # Ok(()) }
+    /// ```
+    pub fn bridge(self, input: impl Into<String>, output: impl Into<String>) -> Self {
+        Self(self.0.bridge(input, output))
+    }
+
+    /// Moves a producer binding's `outbox` to its broker. Any number of processes may do so at once.
+    ///
+    /// A service that sends to the binding does this by itself, unless `relay` is false. This is for one that does not send.
+    ///
+    /// ```
+    /// # use multibinder::App;
+    /// # #[tokio::main] async fn main() -> Result<(), multibinder::BoxError> {
+    /// # let app = App::from_yaml("{ default-binder: memory, binders: { db: { type: memory } },
+    /// #     bindings: { orders-out: { producer: { outbox: db } } } }")?;
+    /// let service = app.relay("orders-out").start().await?;
+    /// assert!(service.health().binding("orders-out/relay").is_some());
+    /// # Ok(()) }
+    /// ```
+    pub fn relay(self, binding: impl Into<String>) -> Self {
+        Self(self.0.relay(binding))
+    }
+
     /// A sender to a binding, to give to handlers or to the rest of the program. Its sends wait for the service to start.
     ///
     /// ```

@@ -7,6 +7,9 @@ use bytes::Bytes;
 use crate::spi::wire;
 use crate::{HeaderValue, Headers};
 
+/// The most that every broker takes in its own field for an id.
+pub(crate) const LONGEST_ID: usize = 255;
+
 /// A payload with its key, id, headers, content type and priority. Cloning copies no payload.
 ///
 /// ```
@@ -191,6 +194,11 @@ impl Message {
         self.id.as_deref().map(String::as_str)
     }
 
+    /// The id, unless another client has written one that a send would refuse.
+    pub(crate) fn valid_id(&self) -> Option<&str> {
+        self.id().filter(|id| (1..=LONGEST_ID).contains(&id.len()) && !id.contains(char::is_control))
+    }
+
     /// Puts the id in a header too, which is how every binder carries it.
     #[inline]
     pub(crate) fn write_id_header(&mut self) {
@@ -203,7 +211,7 @@ impl Message {
     #[inline]
     pub(crate) fn read_id_header(&mut self) {
         if let Some(id) = self.headers.remove(wire::ID) {
-            self.id = Some(Arc::new(id.to_string()));
+            self.id = Some(id.to_string()).filter(|id| !id.is_empty()).map(Arc::new);
         }
     }
 

@@ -2,14 +2,17 @@
 //! in the conformance suite.
 
 mod breaker;
+mod bridge;
 mod containment;
 mod control;
 mod delays;
 mod faulty;
 mod handlers;
+mod inbox;
 mod long_jobs;
 mod observability;
 mod operations;
+mod outbox;
 mod outputs;
 mod prefetch;
 mod rate_limit;

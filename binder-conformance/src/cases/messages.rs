@@ -192,3 +192,18 @@ async fn send_among_others(case: &Case<'_>, odd: Message) -> Outcome<bool> {
         }
     }
 }
+
+pub(super) async fn an_id_stays_with_its_message(case: &Case<'_>) -> Outcome {
+    let (id, input) = ("order 7/é", case.input().set("max-attempts", 1));
+    let (input, runs) = if case.capabilities().delays { (input.set("retry-later", "1s"), 2) } else { (input, 1) };
+    case.worker("a", &input).await?;
+    send(&case.sender().await?, [keyed("failing").with_id(id)]).await?;
+    ensure_eq!(case.until_dead(&input, &["failing"]).await?[0].id(), Some(id), "the id of the dead letter");
+
+    ensure_eq!(case.replay(&input, None).await?, 1, "messages replayed");
+    for run in case.until("the replay arrives", |log| log.len() > runs).await?.0 {
+        ensure_eq!((run.message.id(), run.id.as_str()), (Some(id), id), "the id at attempt {}", run.attempt);
+        ensure_eq!(run.message.headers().get(wire::ID), None, "the id among the headers");
+    }
+    Ok(())
+}

@@ -43,6 +43,7 @@ cases! {
         headers_keep_their_values_and_types,
         keys_content_types_and_priorities_arrive_unchanged,
         ids_are_distinct,
+        an_id_stays_with_its_message,
         an_overlong_header_name_harms_no_other_send,
         an_oversize_message_harms_no_other_send,
     }

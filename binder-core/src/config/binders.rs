@@ -22,12 +22,17 @@ pub(super) struct Binders {
 
 impl Binders {
     pub(super) fn spec_for(&self, binding: &Binding, registry: &Registry) -> Result<BinderSpec> {
-        let entry = self.entry_of(binding)?;
-        let kind = kind_of(&entry)?;
-        match registered(&kind, registry) {
-            Some(kind) => Ok(BinderSpec { kind: kind.to_owned(), ..spec(&entry)? }),
-            None => Err(unregistered(&entry, &kind, registry)),
+        registered_spec(&self.entry_of(binding)?, registry)
+    }
+
+    /// The binder that `outbox` or `inbox` names.
+    pub(super) fn database_named_by(&self, key: &Section, registry: &Registry) -> Result<BinderSpec> {
+        let spec = registered_spec(&self.entry_named_by(key)?, registry)?;
+        if registry.get(&spec.kind).is_some_and(|factory| factory.capabilities().database) {
+            return Ok(spec);
         }
+        let BinderSpec { name, kind, .. } = spec;
+        Err(key.invalid("", format_args!("expected the binder of a database, and the type of `{name}` is {kind}")))
     }
 
     /// A memory binder under the name of the binding's own, so that two brokers stay apart. Bindings whose binder is an
@@ -76,7 +81,8 @@ impl Binders {
             entry.without_unset_variables().parse_known::<BinderKeys>()?;
             ignore_unset_variable(spec(&entry).map(drop))?;
         }
-        let references = bindings.map(|binding| binding.section.named("binder"));
+        let references =
+            bindings.flat_map(|it| [Some(it.section.named("binder")), it.outbox_key(), it.inbox_key()]).flatten();
         let mut references = references.chain([self.default.clone()]).filter(|name| name.node.is_set());
         references.try_for_each(|name| ignore_unset_variable(self.entry_named_by(&name).map(drop)))
     }
@@ -138,6 +144,14 @@ fn feature_of(kind: &str) -> Option<&'static str> {
 
 fn registered(kind: &str, registry: &Registry) -> Option<&'static str> {
     registry.iter().map(|factory| factory.kind()).find(|known| fold(known) == fold(kind))
+}
+
+fn registered_spec(entry: &Section, registry: &Registry) -> Result<BinderSpec> {
+    let kind = kind_of(entry)?;
+    match registered(&kind, registry) {
+        Some(kind) => Ok(BinderSpec { kind: kind.to_owned(), ..spec(entry)? }),
+        None => Err(unregistered(entry, &kind, registry)),
+    }
 }
 
 fn unregistered(entry: &Section, kind: &str, registry: &Registry) -> crate::Error {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use binder_config::distinct;
 
 use super::binding::{Binding, parse_side};
+use super::database;
 use super::keys::ConsumerKeys;
 use crate::Result;
 use crate::section::Section;
@@ -53,6 +54,7 @@ pub(super) fn resolve(binding: &Binding) -> Result<(Vec<ConsumerSpec>, Vec<Strin
         route_by: keys.route_by.clone().unwrap_or_else(|| KeySource::Header("type".to_owned())),
         on_unknown_type: keys.on_unknown_type.unwrap_or_default(),
         reply_destinations: keys.reply_destinations.iter().flat_map(|names| &names.0).map(|it| it.0.clone()).collect(),
+        inbox: database::inbox(binding, &keys, &source)?,
         status_polling: None,
         on_timeout: keys.on_timeout.unwrap_or_default(),
         max_deliveries: keys.max_deliveries.as_ref().map_or(Some(20), |limit| limit.0),
@@ -158,6 +160,9 @@ fn refuse_contradictions(spec: &ConsumerSpec, keys: &ConsumerKeys) -> Result<()>
             "needs a `group` for its messages to come back to; set one, or set this to `off`",
         );
     }
+    if spec.inbox.is_some() && spec.group.is_none() {
+        return refuse("inbox", "needs a `group` to record its ids for; set one, or set this to `off`");
+    }
     if !spec.retry_later.is_empty() && spec.max_attempts.is_none() {
         return refuse(
             "retry-later",
@@ -189,6 +194,7 @@ fn refuse_contradictions(spec: &ConsumerSpec, keys: &ConsumerKeys) -> Result<()>
 
 fn warnings(spec: &ConsumerSpec, keys: &ConsumerKeys) -> Vec<String> {
     const ALONE: &str = "has no effect without a `group`, as there is nobody to compete with; set one";
+    const NO_INBOX: &str = "has no effect without `inbox`; set that to a database";
     let is_alone = spec.group.is_none();
     let is_named = spec.dead_letter_destination.is_some();
     let starves = format!("is less than the {} messages that the workers can take at once; raise it", capacity(spec));
@@ -228,6 +234,9 @@ fn warnings(spec: &ConsumerSpec, keys: &ConsumerKeys) -> Vec<String> {
             is_alone && !spec.dead_letter && status_interval(keys).is_some(),
             "has no effect without a `group` to ask the broker about; set one",
         ),
+        ("inbox-retention", keys.inbox_retention.is_some() && spec.inbox.is_none(), NO_INBOX),
+        ("inbox-id", keys.inbox_id.is_some() && spec.inbox.is_none(), NO_INBOX),
+        ("on-missing-id", keys.on_missing_id.is_some() && spec.inbox.is_none(), NO_INBOX),
         ("batch.wait", keys.batch.wait.is_some() && spec.batch.is_none(), "has no effect without `batch.size`; set it"),
         (
             "warn-after",

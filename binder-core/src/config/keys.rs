@@ -9,7 +9,9 @@ use serde::Deserialize;
 use crate::section::values::{
     Count, Deadline, Factor, Interval, Limit, Name, OneOrMany, Prefetch, Priority, Rate, Secret,
 };
-use crate::spi::{Distribution, KeyOrder, KeySource, OnTimeout, OnUnknownType, OnUnroutable, Partitioner, StartFrom};
+use crate::spi::{
+    Distribution, KeyOrder, KeySource, OnMissingId, OnTimeout, OnUnknownType, OnUnroutable, Partitioner, StartFrom,
+};
 
 const MAX_WORKERS: u32 = 10_000;
 const MAX_DESTINATIONS: u32 = 10_000;
@@ -103,6 +105,15 @@ pub(super) struct ConsumerKeys {
     pub(super) on_unknown_type: Option<OnUnknownType>,
     /// More queues or topics that a request may ask for its reply on. A name that ends in `*` is a prefix.
     pub(super) reply_destinations: Option<OneOrMany<Name>>,
+    /// The entry of `binders`, a database, that records the id of each handled message, so that a repeat is not handled.
+    #[expect(dead_code, reason = "it is read apart, as `binder` is")]
+    pub(super) inbox: Option<Name>,
+    /// How long the inbox keeps an id.
+    pub(super) inbox_retention: Option<Interval>,
+    /// Where the inbox finds the id of other clients' messages: `header:NAME`, `payload:PATH` or `broker`.
+    pub(super) inbox_id: Option<Name>,
+    /// What the inbox does with a message that has no id.
+    pub(super) on_missing_id: Option<OnMissingId>,
     /// Where messages go that cannot be handled.
     #[serde(default)]
     pub(super) dead_letter: DeadLetterKeys,
@@ -185,4 +196,9 @@ pub(super) struct ProducerKeys {
     pub(super) reply_timeout: Option<Interval>,
     /// How many destinations that are chosen at run time stay open.
     pub(super) max_destinations: Option<Count<1, MAX_DESTINATIONS>>,
+    /// The entry of `binders`, a database, that messages are written to first. A relay moves them to the binding's broker.
+    #[expect(dead_code, reason = "it is read apart, as `binder` is")]
+    pub(super) outbox: Option<Name>,
+    /// Whether a service that sends to the outbox also runs its relay.
+    pub(super) relay: Option<bool>,
 }

@@ -8,6 +8,7 @@ mod binders;
 mod binding;
 mod builder;
 mod consumer;
+mod database;
 mod emit;
 mod files;
 mod keys;
@@ -19,6 +20,7 @@ mod sources;
 
 pub(crate) use added::{check_name, reply_subscription};
 pub use builder::ConfigBuilder;
+pub(crate) use database::relay_name;
 pub use model::Config;
 pub use settings::{BinderSettings, BindingSettings};
 

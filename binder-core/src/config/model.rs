@@ -10,7 +10,7 @@ use binder_spring::{Notes, composed_name};
 use super::added::{self, Added};
 use super::binders::{Binders, known_kinds};
 use super::binding::{self, Binding};
-use super::{BindingSettings, consumer, emit, producer};
+use super::{BindingSettings, consumer, database, emit, producer};
 use crate::section::{Section, ignore_unset_variable, load_error, unknown_key};
 use crate::spi::{BinderSpec, ConsumerSpec, ProducerSpec, Registry};
 use crate::{Error, Result};
@@ -111,6 +111,41 @@ impl Config {
     /// `default-binder` and the entry's placeholders needed.
     pub(crate) fn binder_of(&self, binding: &str, registry: &Registry) -> Result<BinderSpec> {
         self.binders.spec_for(&*self.binding(binding)?, registry)
+    }
+
+    /// The binder that a binding's `inbox` names.
+    pub(crate) fn inbox_of(&self, binding: &str, registry: &Registry) -> Result<Option<BinderSpec>> {
+        self.binding(binding)?.inbox_key().map(|key| self.binders.database_named_by(&key, registry)).transpose()
+    }
+
+    /// The binder that a binding's `outbox` names.
+    pub(crate) fn outbox_of(&self, binding: &str, registry: &Registry) -> Result<Option<BinderSpec>> {
+        let binding = &*self.binding(binding)?;
+        let Some(key) = binding.outbox_key() else { return Ok(None) };
+        let destination = producer::resolve(binding)?.0.destination;
+        let database = |it: &Binding| it.outbox_key().and_then(|key| key.node.text().map(fold));
+        let is_rival = |other: &&Binding| {
+            database(other) == database(binding)
+                && !self.binders.may_be_shared(binding, other)
+                && producer::resolve(other).is_ok_and(|(spec, _)| spec.destination == destination)
+                && self.roles(&other.name).producer
+        };
+        if let Some(Binding { name, .. }) = self.bindings.values().find(is_rival) {
+            let problem = "is also that of a binding on another binder, and each relay would take the other's messages";
+            return Err(key.invalid("", format_args!("{problem}; give this or `{name}` another `destination`")));
+        }
+        self.binders.database_named_by(&key, registry).map(Some)
+    }
+
+    /// The binding whose relay has this name, if it is that of a relay.
+    pub(crate) fn relayed_by<'a>(&self, name: &'a str) -> Option<&'a str> {
+        database::relayed_name(name).filter(|binding| self.binding(binding).is_ok_and(|it| it.outbox_key().is_some()))
+    }
+
+    /// The consumer that reads a binding's outbox.
+    pub(crate) fn relay_consumer(&self, binding: &str) -> Result<ConsumerSpec> {
+        let binding = &*self.binding(binding)?;
+        database::relay_consumer(binding, &producer::resolve(binding)?.0.destination)
     }
 
     /// The memory binder that a test harness puts in place of a binding's own.

@@ -61,6 +61,7 @@ pub(crate) struct Needs {
     pub(crate) takes_batches: bool,
     /// It goes by `route-by`.
     pub(crate) reads_type: bool,
+    pub(crate) takes_transaction: bool,
     pub(crate) missing_states: Vec<fn(&States) -> Option<&'static str>>,
     /// Why it cannot be used.
     pub(crate) mistake: Option<String>,
@@ -69,7 +70,12 @@ pub(crate) struct Needs {
 impl Needs {
     /// Of a function that takes this argument.
     pub(super) fn of<T: FromMessage>() -> Self {
-        Self { reads_type: T::READS_TYPE, missing_states: vec![T::missing_state], ..Self::default() }
+        Self {
+            reads_type: T::READS_TYPE,
+            takes_transaction: T::TAKES_TRANSACTION,
+            missing_states: vec![T::missing_state],
+            ..Self::default()
+        }
     }
 }
 

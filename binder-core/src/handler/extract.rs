@@ -44,6 +44,10 @@ pub trait FromMessage: Sized + Send + 'static {
     #[doc(hidden)]
     const READS_TYPE: bool = false;
 
+    /// Whether it is [`Incoming::transaction`], so that the binding needs an `inbox`.
+    #[doc(hidden)]
+    const TAKES_TRANSACTION: bool = false;
+
     /// The name of a type of state that this needs and the service lacks.
     #[doc(hidden)]
     fn missing_state(_states: &States) -> Option<&'static str> {
@@ -118,7 +122,7 @@ pub struct Priority(pub Option<u8>);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Attempt(pub u32);
 
-/// The broker's id for the message, or its place on the broker.
+/// The message's [own id](Message::id). Without one it is the broker's, or the message's place on the broker.
 ///
 /// ```
 /// # use binder_core::{App, Config, MessageId};
@@ -244,6 +248,7 @@ macro_rules! tuple {
         #[diagnostic::do_not_recommend]
         impl<$($part: FromMessage),+> FromMessage for ($($part,)+) {
             const READS_TYPE: bool = false $(|| $part::READS_TYPE)+;
+            const TAKES_TRANSACTION: bool = false $(|| $part::TAKES_TRANSACTION)+;
 
             fn from_message(incoming: Incoming<'_>) -> Result<Self, HandlerError> {
                 Ok(($($part::from_message(incoming)?,)+))

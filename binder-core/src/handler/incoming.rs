@@ -9,7 +9,7 @@ use tokio_util::task::TaskTracker;
 use super::HandlerError;
 use super::threads::Threads;
 use crate::Message;
-use crate::spi::{Delivery, KeySource};
+use crate::spi::{Delivery, KeySource, Native};
 
 /// A message about to be handled, with all that an [extractor](crate::FromMessage) can ask about it.
 ///
@@ -44,9 +44,15 @@ impl<'a> Incoming<'a> {
         &self.delivery.message
     }
 
-    /// The broker's id for the message, or its place on the broker.
+    /// The message's [own id](Message::id). Without one it is the broker's, or the message's place on the broker.
     pub fn id(&self) -> String {
-        self.delivery.position.message_id()
+        self.delivery.id()
+    }
+
+    /// The transaction in which the binding's `inbox` records the message, if its binder gives it as this type. It is for
+    /// that binder's extractor.
+    pub fn transaction<T: Any>(&self) -> Option<&'a T> {
+        self.context.signals.get()?.transaction.as_ref()?.get()
     }
 
     /// Which attempt this is, from 1. It goes on counting through `retry-later`, but a redelivery starts again.
@@ -87,6 +93,8 @@ pub(crate) struct Signals {
     pub(crate) cancellation: CancellationToken,
     /// The blocking functions of the call that have not returned.
     pub(crate) threads: TaskTracker,
+    /// That of the inbox.
+    transaction: Option<Native>,
 }
 
 impl<'a> Context<'a> {
@@ -94,10 +102,14 @@ impl<'a> Context<'a> {
         Self { binding_context, signals: OnceLock::new() }
     }
 
+    pub(crate) fn in_transaction(binding_context: &'a Arc<BindingContext>, transaction: Option<Native>) -> Self {
+        Self { binding_context, signals: Signals { transaction, ..Signals::default() }.into() }
+    }
+
     /// A call within another, which can be cancelled by itself too.
     #[cfg(feature = "tower")]
     pub(super) fn within(binding_context: &'a Arc<BindingContext>, outer: &Signals) -> Self {
-        let signals = Signals { cancellation: outer.cancellation.child_token(), threads: outer.threads.clone() };
+        let signals = Signals { cancellation: outer.cancellation.child_token(), ..outer.clone() };
         Self { binding_context, signals: signals.into() }
     }
 

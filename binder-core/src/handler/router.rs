@@ -126,6 +126,7 @@ impl<R> Router<R> {
     fn with<Joined>(self, handler: Erased) -> Router<Joined> {
         let Self { mut routes, mut needs, .. } = self;
         needs.takes_batches |= handler.needs.takes_batches;
+        needs.takes_transaction |= handler.needs.takes_transaction;
         needs.missing_states.extend(&handler.needs.missing_states);
         needs.mistake = needs.mistake.or_else(|| handler.needs.mistake.clone());
         routes.handlers.push(handler);

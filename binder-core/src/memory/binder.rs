@@ -1,5 +1,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio_util::task::AbortOnDropHandle;
@@ -7,10 +8,13 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Recording;
 use super::broker::{Address, Broker, Owner, Route};
 use super::endpoints::{MemoryBinding, MemoryDeadLetters, MemoryProducer};
+use super::inbox::MemoryInbox;
 use super::options::{ConsumerOptions, KIND, Options, dead_letter_destination};
 use super::queue::Queue;
 use crate::Result;
-use crate::spi::{Binder, Binding, ConsumerSpec, DeadLetters, Figure, KeyOrder, Producer, ProducerSpec, Purpose, Slot};
+use crate::spi::{
+    Binder, Binding, ConsumerSpec, DeadLetters, Figure, Inbox, KeyOrder, Producer, ProducerSpec, Purpose, Slot,
+};
 
 /// A service's connection to a broker.
 pub(super) struct MemoryBinder {
@@ -100,6 +104,12 @@ impl Binder for MemoryBinder {
             Figure::Consumers => queues.map(|queue| self.broker.count(&queue, Queue::consumers)).max(),
             _ => Some(queues.map(|queue| self.broker.count(&queue, Queue::backlog)).sum()),
         })
+    }
+
+    async fn inbox(&self, spec: &ConsumerSpec, retention: Duration) -> Result<Arc<dyn Inbox>> {
+        let ids =
+            Arc::clone(self.broker.inboxes.lock().entry((spec.destination.clone(), spec.group.clone())).or_default());
+        Ok(Arc::new(MemoryInbox { broker: Arc::clone(&self.broker), ids, retention }))
     }
 
     async fn dead_letters(&self, spec: &ConsumerSpec, _: Purpose) -> Result<Box<dyn DeadLetters>> {

@@ -7,8 +7,9 @@ use std::time::Duration;
 use binder_config::native::MAX_DURATION;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
+use super::inbox::Ids;
 use super::queue::{Queue, Stored};
 use super::schedule::{Recipient, Schedule};
 use crate::{Error, ErrorKind, Message, Result};
@@ -46,6 +47,8 @@ pub(crate) struct Broker {
     destinations: Mutex<HashMap<String, Destination>>,
     /// Locked after the destinations, where both are.
     schedule: Mutex<Schedule>,
+    /// By destination and group.
+    pub(super) inboxes: Mutex<HashMap<Recipient, Arc<Ids>>>,
     /// Notified when a message may be due sooner than any was.
     rescheduled: Notify,
     /// Notified whenever a queue may have changed, for a test harness.
@@ -148,7 +151,8 @@ impl Broker {
     }
 
     /// Adds a message to its destination, or keeps it until it is due.
-    pub(super) fn accept(&self, destination: &mut Destination, route: &Route, message: Message) -> Result<()> {
+    pub(super) fn accept(&self, destination: &mut Destination, route: &Route, mut message: Message) -> Result<()> {
+        message.read_id_header();
         let (name, only) = (&route.destination, route.only.as_ref());
         let Some(delay) = message.delay().filter(|delay| !delay.is_zero()) else {
             return destination.publish(name, only, message.unscheduled());
@@ -187,6 +191,10 @@ impl Broker {
             destination.queues.values_mut().for_each(Queue::dispatch);
             self.changed.notify_waiters();
         }
+    }
+
+    pub(super) fn now(&self) -> Instant {
+        self.schedule.lock().now()
     }
 
     pub(crate) fn until_next_due(&self) -> Option<Duration> {

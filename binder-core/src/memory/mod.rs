@@ -3,6 +3,7 @@
 mod binder;
 mod broker;
 mod endpoints;
+mod inbox;
 mod options;
 mod queue;
 mod schedule;
@@ -95,6 +96,7 @@ impl BinderFactory for Memory {
             ordered_sends: true,
             replays_to_group: true,
             delays: true,
+            database: true,
             in_process: true,
             ..Capabilities::default()
         }

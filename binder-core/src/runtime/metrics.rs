@@ -95,6 +95,14 @@ pub(crate) fn rate_limited(binding: &str) -> Counter {
     counter!("multibinder_rate_limited_total", "Attempts that waited for the rate limit", "binding" => binding.to_owned())
 }
 
+pub(crate) fn duplicates(binding: &str) -> Counter {
+    counter!("multibinder_duplicates_total", "Repeats that the inbox kept from the handler", "binding" => binding.to_owned())
+}
+
+pub(crate) fn missing_ids(binding: &str) -> Counter {
+    counter!("multibinder_missing_ids_total", "Messages that passed the inbox without an id", "binding" => binding.to_owned())
+}
+
 pub(crate) fn waiting(binding: &str, reason: &'static str) -> Gauge {
     let labels = [("binding", binding.to_owned()), ("reason", reason.to_owned())];
     gauge!("multibinder_waiting", "Messages that wait on the broker until they are due", &labels)

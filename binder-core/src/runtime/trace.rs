@@ -31,7 +31,7 @@ pub(crate) fn process_span(system: &str, spec: &ConsumerSpec, deliveries: &[Deli
         return span;
     }
     if let [only] = deliveries {
-        span.record("messaging.message.id", only.position.message_id());
+        span.record("messaging.message.id", only.id());
         span.record("messaging.message.body.size", only.message.payload().len());
         span.record("messaging.destination.partition.id", only.position.partition.map(|it| it.to_string()));
     } else {

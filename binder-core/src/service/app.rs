@@ -1,13 +1,17 @@
 use std::fmt;
 use std::sync::Arc;
 
+use binder_config::distinct;
 use parking_lot::Mutex;
 
+use super::database::has_no_relay;
 use super::resolver::{Resolved, Resolver};
 use super::route::{Route, check_routes};
 use super::running::{Launch, Running};
 use super::{DeadLetterQueue, Report, Role, Service, signal};
+use crate::config::relay_name;
 use crate::handler::States;
+use crate::runtime::consume::Inbox;
 use crate::spi::{BinderFactory, ConsumerSpec, ProducerSpec, Registry};
 use crate::{Addressed, Answer, Config, Handler, Memory, Middleware, NoOutput, Result, Sender};
 
@@ -28,6 +32,8 @@ pub struct App {
     config: Config,
     registry: Registry,
     routes: Vec<Route>,
+    /// The bindings whose outboxes it was told to relay.
+    relayed: Vec<String>,
     senders: Mutex<Vec<Sender>>,
     states: States,
     middleware: Vec<Arc<dyn Middleware>>,
@@ -39,15 +45,42 @@ pub struct App {
 struct Checked {
     consumers: Vec<Resolved<ConsumerSpec>>,
     producers: Vec<Resolved<ProducerSpec>>,
+    inboxes: Vec<Inbox>,
     report: Report,
+}
+
+impl Checked {
+    fn add_consumers(&mut self, resolver: &Resolver, name: &str) -> Result<()> {
+        for mut resolved in resolver.consumers(name)? {
+            let spec = resolved.spec.clone();
+            let database = resolver.inbox(&spec)?;
+            resolved.plan.names.extend(database.iter().map(|database| ("inbox", database.spec.name.clone())));
+            self.report.add(name, Role::Consumer, &spec.destination, spec.group.as_deref(), &resolved);
+            self.inboxes.extend(Inbox::new(&Arc::new(spec), database));
+            self.consumers.push(resolved);
+        }
+        Ok(())
+    }
+
+    fn add_producer(&mut self, resolver: &Resolver, name: &str) -> Result<()> {
+        let resolved = resolver.producer(name)?;
+        let is_relayed = resolved.spec.is_relayed;
+        self.report.add(name, Role::Producer, &resolved.spec.destination, None, &resolved);
+        self.producers.push(resolved);
+        if is_relayed {
+            self.add_consumers(resolver, &relay_name(name))?;
+            self.add_producer(resolver, &relay_name(name))?;
+        }
+        Ok(())
+    }
 }
 
 impl App {
     /// A service with no handlers yet. A fresh [`Memory`] binder is added unless the registry has one.
     pub fn new(config: Config, registry: Registry) -> Self {
         let registry = if registry.get(Memory::KIND).is_some() { registry } else { registry.with(Memory::new()) };
-        let (routes, senders, states, middleware, warnings) = Default::default();
-        Self { config, registry, routes, senders, states, middleware, warnings }
+        let (routes, relayed, senders, states, middleware, warnings) = Default::default();
+        Self { config, registry, routes, relayed, senders, states, middleware, warnings }
     }
 
     /// Adds a type of binder, in place of any of the same name.
@@ -125,6 +158,20 @@ impl App {
         self
     }
 
+    /// Moves the messages of one binding to another, as they are.
+    #[must_use]
+    pub fn bridge(mut self, input: impl Into<String>, output: impl Into<String>) -> Self {
+        self.routes.push(Route::bridge(input, output));
+        self
+    }
+
+    /// Moves a producer binding's outbox to its broker.
+    #[must_use]
+    pub fn relay(mut self, binding: impl Into<String>) -> Self {
+        self.relayed.push(binding.into());
+        self
+    }
+
     /// A sender to a binding, whose sends wait for the service to start.
     pub fn sender(&self, binding: &str) -> Result<Sender> {
         let sender = Sender::new(binding, self.config.producer(binding)?.send_timeout);
@@ -140,9 +187,11 @@ impl App {
     }
 
     /// Checks the bindings in use and starts their tasks, which go on to connect.
-    pub(crate) fn launch(self, test_binder: Option<Memory>) -> Result<Service> {
+    pub(crate) fn launch(mut self, test_binder: Option<Memory>) -> Result<Service> {
         let is_test = test_binder.is_some();
         let resolver = Resolver::new(self.config, self.registry, test_binder, self.warnings)?;
+        // A test has no outbox: its sends go straight to the broker.
+        self.routes.extend(relays(&resolver, if is_test { &[] } else { &self.relayed })?);
         let launch = Launch { resolver, states: self.states, middleware: self.middleware, is_test };
         Running::start(launch, &self.routes, self.senders.into_inner()).map(Service::new)
     }
@@ -160,7 +209,7 @@ impl App {
     /// Creates every destination, group and dead-letter destination. It tries each broker once.
     pub async fn provision(&self) -> Result<Report> {
         let resolver = self.resolver()?;
-        let Checked { consumers, producers, report } = self.check_all(&resolver)?;
+        let Checked { consumers, producers, inboxes, report } = self.check_all(&resolver)?;
         let provisioned = async {
             for Resolved { spec, connector, .. } in &consumers {
                 let provision = connector.with_binder(|binder| async move { binder.provision_consumer(spec).await });
@@ -169,6 +218,9 @@ impl App {
             for Resolved { spec, connector, .. } in &producers {
                 let provision = connector.with_binder(|binder| async move { binder.provision_producer(spec).await });
                 provision.await.map_err(|error| error.during("provision", &spec.name))?;
+            }
+            for inbox in &inboxes {
+                inbox.open().await?;
             }
             Ok(report)
         };
@@ -201,6 +253,7 @@ impl App {
 
     fn check_all(&self, resolver: &Resolver) -> Result<Checked> {
         check_routes(&self.routes, &self.states)?;
+        relays(resolver, &self.relayed)?;
         let inputs: Vec<&str> = self.routes.iter().map(|route| route.input.as_str()).collect();
         let mut outputs: Vec<String> = self.routes.iter().flat_map(|route| route.outputs.clone()).collect();
         outputs.extend(self.senders.lock().iter().map(|sender| sender.binding().to_owned()));
@@ -214,25 +267,23 @@ impl App {
         for name in &names {
             let (roles, used) = (self.config.roles(name), (inputs.contains(&name.as_str()), outputs.contains(name)));
             let (consumes, produces) = if used == (false, false) { (roles.consumer, roles.producer) } else { used };
-            for resolved in if consumes { resolver.consumers(name)? } else { Vec::new() } {
-                checked.report.add(
-                    name,
-                    Role::Consumer,
-                    &resolved.spec.destination,
-                    resolved.spec.group.as_deref(),
-                    &resolved,
-                );
-                checked.consumers.push(resolved);
+            if consumes {
+                checked.add_consumers(resolver, name)?;
             }
             if produces {
-                let resolved = resolver.producer(name)?;
-                checked.report.add(name, Role::Producer, &resolved.spec.destination, None, &resolved);
-                checked.producers.push(resolved);
+                checked.add_producer(resolver, name)?;
             }
         }
         checked.report.warn(resolver.take_warnings());
         Ok(checked)
     }
+}
+
+fn relays(resolver: &Resolver, bindings: &[String]) -> Result<Vec<Route>> {
+    let relay = |binding: &String| {
+        resolver.relayed_outbox(binding)?.map(|_| Route::relay(binding)).ok_or_else(|| has_no_relay(binding))
+    };
+    distinct(bindings).into_iter().map(relay).collect()
 }
 
 impl fmt::Debug for App {

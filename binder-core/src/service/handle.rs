@@ -91,7 +91,7 @@ impl Service {
         let running = self.running();
         let mut bindings: Vec<_> = running.listeners().iter().map(|it| BindingStatus::of_consumer(it)).collect();
         bindings.extend(running.publishers().iter().map(|publisher| BindingStatus::of_producer(&publisher.status)));
-        Health::new(bindings, running.is_closing())
+        Health::new(bindings, running.is_closing(), |binding| !running.is_own_relay(binding))
     }
 
     /// Waits until the service is [ready](Health::is_ready), for as long as it takes. It fails if the service has

@@ -26,8 +26,10 @@ pub struct Health {
 }
 
 impl Health {
-    pub(super) fn new(bindings: Vec<BindingStatus>, is_closing: bool) -> Self {
-        let is_down = |it: &BindingStatus| matches!(it.state, BindingState::Starting | BindingState::Reconnecting);
+    pub(super) fn new(bindings: Vec<BindingStatus>, is_closing: bool, is_needed: impl Fn(&str) -> bool) -> Self {
+        let is_down = |it: &BindingStatus| {
+            is_needed(&it.name) && matches!(it.state, BindingState::Starting | BindingState::Reconnecting)
+        };
         let is_stuck = |it: &BindingStatus| it.workers > 0 && it.stuck_workers == it.workers;
         Self { ready: !is_closing && !bindings.iter().any(is_down), live: !bindings.iter().any(is_stuck), bindings }
     }

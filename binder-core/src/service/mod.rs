@@ -2,6 +2,8 @@
 
 mod app;
 mod changes;
+mod closing;
+mod database;
 mod dead_letters;
 mod group_status;
 mod handle;

@@ -7,7 +7,9 @@ use parking_lot::Mutex;
 
 use crate::config::ignore_unset_variable;
 use crate::runtime::connector::Connector;
-use crate::spi::{BinderFactory, ConsumerSpec, Effect, OnUnroutable, Plan, ProducerSpec, Registry, Section, StartFrom};
+use crate::spi::{
+    BinderFactory, BinderSpec, ConsumerSpec, Effect, OnUnroutable, Plan, ProducerSpec, Registry, Section, StartFrom,
+};
 use crate::{BindingSettings, Config, Error, Memory, Result};
 
 /// One direction of a binding, checked against its binder.
@@ -20,9 +22,9 @@ pub(crate) struct Resolved<Spec> {
 
 pub(crate) struct Resolver {
     pub(crate) config: Config,
-    registry: Registry,
+    pub(super) registry: Registry,
     /// Serves every binding, in a test.
-    test_binder: Option<Memory>,
+    pub(super) test_binder: Option<Memory>,
     connectors: Mutex<BTreeMap<String, Arc<Connector>>>,
     /// Those that belong to no binding.
     warnings: Mutex<Vec<String>>,
@@ -45,14 +47,17 @@ impl Resolver {
     }
 
     pub(crate) fn connector(&self, binding: &str) -> Result<Arc<Connector>> {
-        let (spec, factory) = match &self.test_binder {
-            Some(memory) => (self.config.harness_binder(binding), Arc::new(memory.clone()) as _),
-            None => {
-                let spec = self.config.binder_of(binding, &self.registry)?;
-                let missing = || Error::config(format!("no binder of type `{}` is registered", spec.kind));
-                let factory = Arc::clone(self.registry.get(&spec.kind).ok_or_else(missing)?);
-                (spec, factory)
-            }
+        match &self.test_binder {
+            Some(_) => self.connector_to(self.config.harness_binder(binding)),
+            None => self.connector_to(self.config.binder_of(binding, &self.registry)?),
+        }
+    }
+
+    pub(super) fn connector_to(&self, spec: BinderSpec) -> Result<Arc<Connector>> {
+        let missing = || Error::config(format!("no binder of type `{}` is registered", spec.kind));
+        let factory = match &self.test_binder {
+            Some(memory) => Arc::new(memory.clone()),
+            None => Arc::clone(self.registry.get(&spec.kind).ok_or_else(missing)?),
         };
         let mut connectors = self.connectors.lock();
         if let Some(connector) = connectors.get(&spec.name) {
@@ -64,6 +69,9 @@ impl Resolver {
     }
 
     pub(crate) fn consumers(&self, binding: &str) -> Result<Vec<Resolved<ConsumerSpec>>> {
+        if let Some(relayed) = self.config.relayed_by(binding) {
+            return Ok(vec![self.relay_input(relayed)?]);
+        }
         let specs = self.config.consumers(binding)?;
         let connector = self.connector(binding)?;
         let resolve = |spec: ConsumerSpec| {
@@ -81,7 +89,16 @@ impl Resolver {
     }
 
     pub(crate) fn producer(&self, binding: &str) -> Result<Resolved<ProducerSpec>> {
-        let mut spec = self.config.producer(binding)?;
+        if let Some(relayed) = self.config.relayed_by(binding) {
+            return self.relay_output(relayed);
+        }
+        match self.relayed_outbox(binding)? {
+            Some(database) => self.outbox_writer(binding, database),
+            None => self.on_its_broker(binding, self.config.producer(binding)?),
+        }
+    }
+
+    pub(super) fn on_its_broker(&self, binding: &str, mut spec: ProducerSpec) -> Result<Resolved<ProducerSpec>> {
         for group in &mut spec.required_groups {
             group.consumer.warnings = spec.warnings.clone();
         }
@@ -96,7 +113,9 @@ impl Resolver {
             format!("`on-unroutable` has no effect: {kind} does not report that no group exists; use `required-groups`")
         });
         let in_test = self.unhonoured_in_test(binding, "producer.", |kind| spec.section(kind));
-        self.gather_warnings(binding, &mut plan, unhonoured.into_iter().chain(in_test));
+        let no_outbox = (spec.source.is_set("relay") && spec.runs_relay && !spec.has_outbox)
+            .then(|| "`relay` has no effect without `outbox`; set that to a database".to_owned());
+        self.gather_warnings(binding, &mut plan, unhonoured.into_iter().chain(no_outbox).chain(in_test));
         Ok(Resolved { spec, connector, plan })
     }
 

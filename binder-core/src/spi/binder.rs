@@ -1,10 +1,13 @@
+use std::sync::Arc;
+use std::time::Duration;
+
 use async_trait::async_trait;
 
 use super::dead_letters::{self, BacklogReader};
 use super::replies::{OneAddress, reply_destination};
 use super::{
-    Binding, Connection, ConsumerSpec, DeadLetters, Figure, Producer, ProducerSpec, Purpose, ReplyHeaders, ReplyInbox,
-    Slot,
+    Binding, Connection, ConsumerSpec, DeadLetters, Figure, Inbox, Native, Producer, ProducerSpec, Purpose,
+    ReplyHeaders, ReplyInbox, Slot,
 };
 use crate::{Error, Result};
 
@@ -146,6 +149,19 @@ pub trait Binder: Send + Sync + 'static {
         let total = self.backlog(&holder).await?.ok_or_else(cannot_count)?;
         let window = usize::try_from(total).unwrap_or(usize::MAX).max(1);
         Ok(Box::new(BacklogReader::new(self.bind(&holder, Slot::new(None, window)).await?, total)))
+    }
+
+    /// Creates whatever is missing for the inbox of a consumer, which may be on another binder, and opens it. It keeps each
+    /// id for `retention`, and has up to [`max_concurrency`](ConsumerSpec::max_concurrency) transactions open at once.
+    ///
+    /// Only a binder that is a [`database`](super::Capabilities::database) is asked.
+    async fn inbox(&self, _spec: &ConsumerSpec, _retention: Duration) -> Result<Arc<dyn Inbox>> {
+        Err(Error::config("this binder cannot keep an inbox"))
+    }
+
+    /// What a user's [`Transaction`](super::Transaction) needs to write to this binder's destinations, if one can.
+    fn outbox(&self) -> Option<Native> {
+        None
     }
 
     /// Disconnects. The runtime has closed the bindings and producers, and limits how long this takes.

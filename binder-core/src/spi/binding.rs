@@ -153,6 +153,11 @@ impl Delivery {
         Self { message, tag, count: None, position, lease: None, defect: None, native: None, history }
     }
 
+    /// The id that handlers and logs show.
+    pub(crate) fn id(&self) -> String {
+        self.message.id().map_or_else(|| self.position.message_id(), str::to_owned)
+    }
+
     pub(crate) fn is_revoked(&self) -> bool {
         self.lease.as_ref().is_some_and(Lease::is_revoked)
     }
@@ -175,7 +180,7 @@ pub struct Position {
 }
 
 impl Position {
-    /// The id that handlers and logs show. It is empty if the broker gave nothing to make one from.
+    /// The broker's id. It is empty if the broker gave nothing to make one from.
     pub(crate) fn message_id(&self) -> String {
         match (&self.id, self.partition, self.offset) {
             (Some(id), ..) => id.clone(),

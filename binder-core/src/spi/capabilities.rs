@@ -28,6 +28,9 @@ pub struct Capabilities {
     /// A message can wait on the broker: producers honour [`Outgoing::delay`](super::Outgoing::delay), and there is a
     /// [`retry_producer`](super::Binder::retry_producer). Otherwise `max-delay` and `retry-later` are refused.
     pub delays: bool,
+    /// It can be a binding's `outbox` and `inbox`: it has [`Binder::inbox`](super::Binder::inbox), and keeps each key's
+    /// order across servers.
+    pub database: bool,
     /// Messages live in this process and end with it.
     pub in_process: bool,
 }

@@ -14,6 +14,7 @@ mod binder;
 mod binding;
 mod capabilities;
 mod connection;
+mod database;
 mod dead_letters;
 mod factory;
 mod figure;
@@ -35,6 +36,7 @@ pub(crate) use binding::History;
 pub use binding::{Binding, Delivery, Lease, Position, Settlement, Slot};
 pub use capabilities::Capabilities;
 pub use connection::{Connection, ConnectionState, Failover};
+pub use database::{Inbox, InboxTransaction, Transaction};
 pub use dead_letters::{DeadLetters, Purpose};
 pub use factory::{BinderFactory, Schemas};
 pub use figure::Figure;
@@ -51,7 +53,9 @@ pub use spec::{
     Backoff, BatchSpec, BinderSpec, ConsumerSpec, Distribution, KeyOrder, OnUnroutable, Partitioner, ProducerSpec,
     RequiredGroup, StartFrom,
 };
-pub(crate) use spec::{CircuitBreakerSpec, OnTimeout, OnUnknownType, RateLimit, StatusPolling};
+pub(crate) use spec::{
+    CircuitBreakerSpec, IdSource, InboxSpec, OnMissingId, OnTimeout, OnUnknownType, RateLimit, StatusPolling,
+};
 pub use tls::{Identity, Tls};
 pub use warnings::Warnings;
 

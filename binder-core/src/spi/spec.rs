@@ -95,6 +95,7 @@ pub struct ConsumerSpec {
     pub(crate) route_by: KeySource,
     pub(crate) on_unknown_type: OnUnknownType,
     pub(crate) reply_destinations: Vec<String>,
+    pub(crate) inbox: Option<InboxSpec>,
     pub(crate) rate_limit: Option<RateLimit>,
     pub(crate) circuit_breaker: Option<CircuitBreakerSpec>,
     /// Only the first of a binding's specs has it, since the figures are those of the whole binding.
@@ -148,6 +149,14 @@ pub struct ProducerSpec {
     pub warnings: Warnings,
     pub(crate) reply_timeout: Duration,
     pub(crate) max_destinations: usize,
+    /// Whether `outbox` is set.
+    pub(crate) has_outbox: bool,
+    /// `relay`.
+    pub(crate) runs_relay: bool,
+    /// Its destination is the outbox, from which a relay moves the messages to another binder.
+    pub(crate) is_relayed: bool,
+    /// An output that is unroutable waits for a group, where it would otherwise fail.
+    pub(crate) waits_for_a_group: bool,
     pub(crate) sections: BTreeMap<String, Section>,
 }
 
@@ -171,6 +180,10 @@ impl ProducerSpec {
             warnings: consumer.warnings.clone(),
             reply_timeout: Duration::ZERO,
             max_destinations: 0,
+            has_outbox: false,
+            runs_relay: false,
+            is_relayed: false,
+            waits_for_a_group: false,
             sections: BTreeMap::new(),
         }
     }
@@ -278,6 +291,32 @@ pub(crate) enum OnUnknownType {
     DeadLetter,
     /// It is acknowledged, and counted.
     Skip,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct InboxSpec {
+    pub(crate) retention: Duration,
+    /// It wins over the message's own id.
+    pub(crate) id: Option<IdSource>,
+    pub(crate) on_missing_id: OnMissingId,
+}
+
+/// Where the messages of other clients have their id.
+#[derive(Debug, Clone)]
+pub(crate) enum IdSource {
+    Message(KeySource),
+    Broker,
+}
+
+/// What becomes of a message that an inbox cannot tell from a repeat.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum OnMissingId {
+    /// It is handled each time that it comes, and counted.
+    #[default]
+    Handle,
+    /// It is dead-lettered at once.
+    DeadLetter,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -125,7 +125,7 @@ fn binders_are_checked_against_the_registry() {
     assert_says(&refusal(yaml("binders.main.port: 1")), &["needs a `type`"]);
     assert_says(&refusal(yaml("binders.kafka:\nbindings.jobs:")), &["enable the cargo feature `kafka`"]);
     assert_says(&refusal(yaml("default-binder: memory\nbinders.probe.prot: 1")), &["did you mean `port`?"]);
-    assert_says(&refusal(consumer("nats: { subject: s }")), &["<yaml>:3: `bindings.jobs.consumer.nats`: unknown key"]);
+    assert_says(&refusal(consumer("mqtt: { topic: s }")), &["<yaml>:3: `bindings.jobs.consumer.mqtt`: unknown key"]);
     let on_memory = consumer("probe.port: high").set("default-binder", "memory");
     assert_says(&refusal(on_memory), &["<yaml>:3: `bindings.jobs.consumer.probe.port`", "from 0 to 65535"]);
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use binder_config::native::BINDER_FEATURES;
 use binder_core::spi::Registry;
 use serde_json::Value;
 
@@ -21,10 +22,10 @@ fn schema() -> Value {
 
 /// The dotted keys of a map's schema, each of which must be described.
 fn keys(schema: &Value, nested: bool) -> BTreeSet<String> {
-    const ELSEWHERE: [&str; 7] = ["consumer", "producer", "rabbit", "kafka", "pulsar", "memory", "probe"];
+    let elsewhere = [&["consumer", "producer", "memory", "probe"], BINDER_FEATURES].concat();
     let mut found = BTreeSet::new();
     for (key, schema) in
-        schema["properties"].as_object().unwrap().iter().filter(|it| !ELSEWHERE.contains(&it.0.as_str()))
+        schema["properties"].as_object().unwrap().iter().filter(|it| !elsewhere.contains(&it.0.as_str()))
     {
         assert!(schema["description"].as_str().is_some_and(|text| !text.is_empty()), "{key} has no description");
         match nested && schema.get("properties").is_some() {

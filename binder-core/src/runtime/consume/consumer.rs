@@ -101,6 +101,9 @@ impl Consumer {
 
     async fn attach(&self, slot: Slot) -> Result<Box<dyn Binding>> {
         let spec = &self.listener.spec;
+        if let Some(inbox) = &self.listener.inbox {
+            inbox.open().await?;
+        }
         let attach = self.listener.status.connector.with_binder(|binder| async move {
             binder.provision_consumer(spec).await.map_err(|error| error.during("provision", &spec.name))?;
             let retries = async { if spec.group.is_some() { binder.bind_retries(spec, slot).await } else { Ok(None) } };

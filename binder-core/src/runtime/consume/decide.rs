@@ -8,11 +8,15 @@ use crate::handler::{Outcome, Output};
 use crate::spi::{ConsumerSpec, Delivery, wire};
 use crate::{Error, ErrorKind};
 
+const HANDLED_BEFORE: &str = "a request with this id has been handled already, and its reply is not kept";
+
 /// What has just happened to a delivery.
 #[derive(Debug)]
 pub(super) enum Event {
     /// It is a replay for another group.
     ForAnotherGroup,
+    /// The inbox has its id.
+    Duplicate,
     /// No handler takes its type, for this reason, and `on-unknown-type` is `skip`.
     Unwanted(String),
     /// The broker has taken it away, or the drain cut its handler short.
@@ -35,6 +39,8 @@ pub(super) enum Decision {
     Ack,
     /// Acknowledge it, and count it as skipped.
     Skip(String),
+    /// Acknowledge it, and tell a caller that waits for a reply why none comes.
+    Duplicate(String),
     Return,
     /// Send these outputs, and decide again when they have ended.
     Publish(Vec<Output>),
@@ -88,6 +94,7 @@ pub(super) fn decide(event: Event, circumstances: Circumstances) -> Decision {
     };
     match event {
         Event::ForAnotherGroup | Event::Published(Ok(())) => Decision::Ack,
+        Event::Duplicate => Decision::Duplicate(HANDLED_BEFORE.to_owned()),
         Event::Unwanted(reason) => Decision::Skip(reason),
         Event::Interrupted => Decision::Return,
         Event::Unfit(reason) => give_up(reason),
@@ -188,6 +195,7 @@ mod tests {
         let table = [
             (Event::ForAnotherGroup, first, Ack),
             (Event::Unwanted(no()), diagnosed(Diagnosis::Outage, first), Skip(no())),
+            (Event::Duplicate, lost, Duplicate(HANDLED_BEFORE.to_owned())),
             (Event::Interrupted, last, Return),
             (Event::Unfit(no()), first, DeadLetter(no())),
             (Event::Unfit(no()), no_dead_letters, Discard(no())),

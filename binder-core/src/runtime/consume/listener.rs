@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 use super::admit::Limits;
+use super::inbox::Inbox;
 use super::replier::Replier;
 use super::watchdog::Deadline;
 use crate::handler::{BindingContext, Erased};
@@ -27,6 +28,7 @@ pub(crate) struct Parts {
     pub(crate) middleware: Vec<Arc<dyn Middleware>>,
     pub(crate) outputs: Vec<Arc<Publisher>>,
     pub(crate) replier: Option<Replier>,
+    pub(crate) inbox: Option<Inbox>,
     pub(crate) dead_letters: Option<Arc<Publisher>>,
     pub(crate) retries: Option<Arc<Publisher>>,
     pub(crate) limits: Limits,
@@ -46,6 +48,7 @@ pub(crate) struct Listener {
     pub(super) middleware: Vec<Arc<dyn Middleware>>,
     pub(crate) outputs: Vec<Arc<Publisher>>,
     pub(super) replier: Option<Replier>,
+    pub(super) inbox: Option<Inbox>,
     pub(super) metrics: ConsumerMetrics,
     plan: Plan,
     deadlines: Mutex<Vec<Weak<Deadline>>>,
@@ -63,6 +66,7 @@ impl Listener {
             middleware,
             outputs,
             replier,
+            inbox,
             dead_letters,
             retries,
             limits,
@@ -85,6 +89,7 @@ impl Listener {
             middleware,
             outputs,
             replier,
+            inbox,
         }
     }
 

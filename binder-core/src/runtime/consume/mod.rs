@@ -8,6 +8,7 @@ mod admit;
 mod consumer;
 mod decide;
 mod handle;
+mod inbox;
 mod listener;
 mod merged;
 mod poller;
@@ -21,6 +22,7 @@ mod watchdog;
 mod worker;
 
 pub(crate) use admit::{Breaker, Limits};
+pub(crate) use inbox::Inbox;
 pub(crate) use listener::{Listener, Parts};
 pub(crate) use pool::start;
 pub(crate) use replier::Replier;

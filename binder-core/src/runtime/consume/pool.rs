@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::time::sleep;
 
 use super::consumer::Consumer;
@@ -28,6 +29,12 @@ pub(crate) fn start(parts: Parts) -> Arc<Listener> {
     }
     if let Some(polling) = listener.spec.status_polling.clone() {
         listener.tasks.spawn(figures::keep_reporting(polling, Arc::clone(&listener.status)));
+    }
+    if listener.inbox.is_some() {
+        let owner = Arc::clone(&listener);
+        listener.tasks.spawn(async move {
+            OptionFuture::from(owner.inbox.as_ref().map(|inbox| inbox.keep_removing_expired(&owner.status))).await;
+        });
     }
     if listener.spec.max_concurrency > listener.spec.concurrency {
         let status = Arc::clone(&listener.status);

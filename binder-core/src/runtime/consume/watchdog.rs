@@ -44,7 +44,7 @@ pub(super) async fn watch<F: Future + Unpin>(
             return Watched::Cancelled(Some(limit));
         }
         let age = humantime::format_duration(Duration::from_millis(age.as_millis() as u64));
-        let id = deliveries.first().map(|delivery| delivery.position.message_id());
+        let id = deliveries.first().map(|delivery| delivery.id());
         warn!(binding = spec.name, id, %age, "a handler is still running");
         warning = warning_after(Instant::now());
     }

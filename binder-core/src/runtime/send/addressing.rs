@@ -4,17 +4,20 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use humantime::format_duration;
+use uuid::Uuid;
 
+use crate::message::LONGEST_ID;
 use crate::spi::{KeySource, Original, Outgoing, Partitioner, Placement, ProducerSpec, ReplyTo, Source, wire};
 use crate::{Error, ErrorKind, HeaderValue, Message, Result};
 
-/// Gives messages their key, content type and partition, as a binding's settings say.
+/// Gives messages their key, id, content type and partition, as a binding's settings say.
 pub(crate) struct Addressing {
     key: Option<KeySource>,
     partition_key: Option<KeySource>,
     partitioner: Partitioner,
     content_type: Option<String>,
     max_delay: Option<Duration>,
+    gives_ids: bool,
     /// Starts at random, so that short-lived processes do not all begin on one partition.
     keyless_count: AtomicU32,
     missing_key_warning: Once,
@@ -28,6 +31,7 @@ impl Default for Addressing {
             partitioner: Partitioner::Native,
             content_type: None,
             max_delay: None,
+            gives_ids: false,
             keyless_count: AtomicU32::new(fastrand::u16(..).into()),
             missing_key_warning: Once::new(),
         }
@@ -42,6 +46,7 @@ impl Addressing {
             partitioner: spec.partitioner,
             content_type: spec.content_type.clone(),
             max_delay: spec.max_delay,
+            gives_ids: spec.has_outbox,
             ..Self::default()
         }
     }
@@ -50,6 +55,13 @@ impl Addressing {
     pub(crate) fn address(&self, binding: &str, mut message: Message, inherited: Option<&Bytes>) -> Result<Outgoing> {
         if let Some(delay) = message.delay() {
             self.check_delay(delay)?;
+        }
+        if self.gives_ids {
+            message = with_an_id(message);
+        }
+        if message.id() != message.valid_id() {
+            let problem = format!("an id must be 1 to {LONGEST_ID} bytes of text, without control characters");
+            return Err(Error::new(ErrorKind::InvalidMessage, problem));
         }
         if let Some(content_type) = self.content_type.as_ref().filter(|_| !message.has_own_content_type()) {
             message = message.with_content_type(content_type.clone());
@@ -109,6 +121,14 @@ impl Addressing {
             }
         }
     }
+}
+
+/// Ids that rise with time keep an inbox's index compact.
+pub(crate) fn with_an_id(mut message: Message) -> Message {
+    if message.id().is_none() {
+        message.read_id_header();
+    }
+    if message.id().is_some() { message } else { message.with_id(Uuid::now_v7().to_string()) }
 }
 
 fn key_bytes(value: &HeaderValue) -> Bytes {

@@ -50,6 +50,11 @@ impl Publisher {
         }
         let template = self.target.spec().filter(|_| !matches!(self.status.desired(), Desired::Closed(_)));
         let mut spec = template.ok_or_else(stopped)?.clone();
+        if spec.is_relayed {
+            return Err(Error::config(
+                "a binding with an `outbox` has one destination, since no relay would serve another",
+            ));
+        }
         name.clone_into(&mut spec.destination);
         // Its own, so that they go when it closes.
         spec.warnings = Warnings::new(&spec.name);

@@ -17,7 +17,9 @@ mod sender;
 mod target;
 #[cfg(test)]
 mod tests;
+mod transactional;
 
+pub(crate) use addressing::with_an_id;
 pub use completion::Confirmation;
 pub(crate) use completion::{Completion, SendObserver};
 pub(crate) use dispatcher::start;

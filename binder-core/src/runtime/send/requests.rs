@@ -74,6 +74,10 @@ impl Publisher {
     pub(super) fn requests(&self) -> Result<&Requests> {
         let open = || {
             let spec = self.target.spec().ok_or_else(stopped)?.clone();
+            if spec.is_relayed {
+                let problem = "a request cannot pass through an `outbox`; make it on a binding that has none";
+                return Err(self.fail(Error::config(problem)));
+            }
             let shared = reply_subscription(&spec)?;
             let (binding, route_by) = (spec.name.clone(), shared.route_by.clone());
             let requests = Arc::new(Requests {

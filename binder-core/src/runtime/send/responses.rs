@@ -59,6 +59,12 @@ impl Classifier {
             self.provisioned_in_vain = Some(Instant::now());
         }
         let policy = publisher.target.on_unroutable();
+        let may_wait = publisher.target.spec().is_some_and(|spec| spec.waits_for_a_group) && queue.has_no_deadline(id);
+        if may_wait && policy == OnUnroutable::Fail {
+            return Verdict::Resend(
+                Error::new(ErrorKind::Backpressure, "waiting for a group to exist").with_source(error),
+            );
+        }
         if policy == OnUnroutable::Warn && has_passed(self.warned_of_unroutable, WARN_OF_UNROUTABLE_EVERY) {
             self.warned_of_unroutable = Some(Instant::now());
             warn!(binding = publisher.status.binding, cause = error.to_string(), "unroutable messages are dropped");

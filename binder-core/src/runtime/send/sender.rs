@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::fmt;
 use std::future::poll_fn;
 use std::ops::Deref;
@@ -8,13 +9,14 @@ use tokio::sync::SetOnce;
 use tokio::time::{Instant, timeout};
 use tracing::Span;
 
+use super::addressing::with_an_id;
 use super::completion::{Completion, Confirmation, Results};
 use super::destinations::Destination;
 use super::publisher::Publisher;
 use crate::config::check_name;
 use crate::handler::Context;
 use crate::runtime::trace::Cause;
-use crate::spi::{Delivery, Outgoing, wire};
+use crate::spi::{Delivery, Outgoing, Transaction, wire};
 use crate::{Error, ErrorKind, FromMessage, Incoming, IntoMessage, Message, Result};
 
 /// How many messages `send_all` encodes before it hands them over.
@@ -167,6 +169,22 @@ impl Sender {
     /// Sends a message, and waits for the broker to confirm it, for at most `send-timeout`.
     pub async fn send(&self, message: impl IntoMessage) -> Result<()> {
         self.enqueue(message).await?.await
+    }
+
+    /// Writes a message in a database's transaction, so that it exists if and only if that commits. One without an id gets one.
+    ///
+    /// The binding's `outbox`, or else its binder, must be that database. Messages of one key arrive in the order in which
+    /// they were written, if each transaction ended before the next wrote: for instance, because both first lock one row.
+    /// The database's binder has an example.
+    pub async fn send_in<O: Any + Sync>(
+        &self,
+        transaction: &mut impl Transaction<O>,
+        message: impl IntoMessage,
+    ) -> Result<()> {
+        let publisher = self.publisher().await?;
+        let message = with_an_id(message.into_message().map_err(|error| publisher.fail(error))?);
+        let outgoing = self.prepare(&publisher, message, &self.span(&publisher))?;
+        publisher.write_in(transaction, &outgoing).await
     }
 
     /// Starts a send as soon as `max-in-flight` leaves room, and gives its confirmation to await later. Calling it in a

@@ -1,4 +1,4 @@
-//! The ids of dead letters. Nothing is stored for them, so letters that other clients wrote have them too.
+//! The ids of dead letters whose message has none. Nothing is stored for them, so letters that other clients wrote have them too.
 
 use std::collections::{HashMap, HashSet};
 

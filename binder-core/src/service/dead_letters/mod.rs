@@ -12,6 +12,7 @@ use self::id::Digest;
 use self::removal::Removal;
 use self::selection::{Search, Selection};
 use super::resolver::{Resolved, Resolver};
+use crate::config::relay_name;
 use crate::runtime::connector::Connector;
 use crate::spi::{ConsumerSpec, DeadLetters, Delivery, Position, Purpose, wire};
 use crate::{Error, Message, Result};
@@ -20,7 +21,8 @@ use crate::{Error, Message, Result};
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct DeadLetter {
-    /// Its name among the binding's dead letters, for [`DeadLetterQueue::with_ids`]. It is the same in every listing.
+    /// Its name among the binding's dead letters, for [`DeadLetterQueue::with_ids`]. It is the same in every listing,
+    /// and it is the [message's id](Message::id) where that has one.
     pub id: String,
     /// The message, with the headers that say how it failed.
     pub message: Message,
@@ -41,7 +43,8 @@ impl DeadLetter {
 impl From<Message> for DeadLetter {
     /// Its id is made from the message alone, so it names none in a queue.
     fn from(message: Message) -> Self {
-        Self::new(Digest::of("").and_contents(&message, &Position::default()).id(0), message)
+        let digest = || Digest::of("").and_contents(&message, &Position::default()).id(0);
+        Self::new(message.valid_id().map_or_else(digest, str::to_owned), message)
     }
 }
 
@@ -105,7 +108,10 @@ pub struct DeadLetterQueue {
 impl DeadLetterQueue {
     pub(crate) fn new(resolver: &Resolver, binding: &str) -> Result<Self> {
         let mut sources: Vec<Source> = Vec::new();
-        for Resolved { spec, connector, .. } in resolver.consumers(binding)? {
+        // Those of a producer are what its relay could not send.
+        let has_relay = !resolver.config.roles(binding).consumer && resolver.relayed_outbox(binding)?.is_some();
+        let consumer = if has_relay { &relay_name(binding) } else { binding };
+        for Resolved { spec, connector, .. } in resolver.consumers(consumer)? {
             if !spec.dead_letter {
                 let why = if spec.group.is_some() { "`dead-letter.enabled` is false" } else { "it has no `group`" };
                 return Err(Error::config(format!("binding `{binding}` has no dead letters, because {why}")));

@@ -26,20 +26,27 @@ pub(super) struct Search {
     /// Those of the ids, so that no other letter need be remembered.
     digests: HashSet<Digest>,
     ids: Ids,
+    /// The messages' own ids that have been found. Each may come again, on a repeat of its message.
+    found: BTreeSet<String>,
 }
 
 impl Search {
     pub(super) fn new(selection: &Selection) -> Self {
         let digests = selection.ids.iter().flatten().filter_map(|id| Digest::in_id(id)).collect();
-        Self { left: selection.clone(), digests, ids: Ids::default() }
+        Self { left: selection.clone(), digests, ids: Ids::default(), found: BTreeSet::new() }
     }
 
     /// The next letter's id, if it is chosen.
     pub(super) fn identify(&mut self, message: &Message, digest: Digest) -> Option<String> {
-        let id = match &mut self.left.ids {
-            Some(_) if !self.digests.contains(&digest) => return None,
-            Some(wanted) => wanted.take(&self.ids.next(digest))?,
-            None => self.ids.next(digest),
+        let id = match (&mut self.left.ids, message.valid_id()) {
+            (Some(wanted), Some(own)) => {
+                self.found.extend(wanted.take(own));
+                self.found.get(own)?.clone()
+            }
+            (None, Some(own)) => own.to_owned(),
+            (Some(_), None) if !self.digests.contains(&digest) => return None,
+            (Some(wanted), None) => wanted.take(&self.ids.next(digest))?,
+            (None, None) => self.ids.next(digest),
         };
         self.has_text(message).then_some(id)
     }
@@ -59,7 +66,7 @@ impl Search {
 
     /// Whether no later letter can be chosen.
     pub(super) fn is_over(&self) -> bool {
-        self.left.ids.as_ref().is_some_and(BTreeSet::is_empty)
+        self.left.ids.as_ref().is_some_and(BTreeSet::is_empty) && self.found.is_empty()
     }
 
     /// Fails, once, if any id has not been found.

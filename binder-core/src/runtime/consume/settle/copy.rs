@@ -67,7 +67,7 @@ impl Write {
     pub(super) async fn back_off<'a>(&'a self, what: &str, cause: Error, tries: &mut Tries<'a>) -> bool {
         tries.failures = tries.failures.saturating_add(1);
         if tries.failures.is_power_of_two() {
-            let (binding, id) = (&self.listener.spec.name, self.delivery.position.message_id());
+            let (binding, id) = (&self.listener.spec.name, self.delivery.id());
             error!(binding, id, error = cause.to_string(), "cannot write {what}; the message stays");
         }
         tries.set_aside.get_or_insert_with(|| self.admission.set_aside());

@@ -44,7 +44,7 @@ async fn persist(write: &Write, mut copy: Message, mut started: Result<Confirmat
             continue;
         }
         if is_too_large {
-            let id = write.delivery.position.message_id();
+            let id = write.delivery.id();
             let remedy =
                 format!("message {id} is set aside until its dead-letter destination takes it; raise its limit");
             cause = Error::new(ErrorKind::InvalidMessage, remedy).with_source(cause);

@@ -4,7 +4,7 @@
 
 mod copy;
 mod dead_letter;
-mod outputs;
+pub(super) mod outputs;
 mod reply;
 mod retry_later;
 
@@ -42,7 +42,7 @@ impl Settler<'_> {
         };
         match decide(event, Circumstances { diagnosis, ..self.circumstances(&delivery) }) {
             Decision::Keep(reason, until) => {
-                let (binding, id) = (&self.listener.spec.name, delivery.position.message_id());
+                let (binding, id) = (&self.listener.spec.name, delivery.id());
                 let next = match until {
                     Until::Retry(_) => "will be retried",
                     Until::Recovery(_) | Until::Diagnosis => "waits for the circuit breaker",
@@ -89,12 +89,16 @@ impl Settler<'_> {
     async fn carry_out(self, mut delivery: Delivery, decision: Decision) {
         let Self { listener, session, .. } = self;
         let (binding, attempts) = (&listener.spec.name, delivery.history.attempts);
-        let id = || delivery.position.message_id();
-        if let Decision::Skip(reason) | Decision::Discard(reason) | Decision::DeadLetter(reason) = &decision {
+        let id = || delivery.id();
+        if let Decision::Skip(reason)
+        | Decision::Duplicate(reason)
+        | Decision::Discard(reason)
+        | Decision::DeadLetter(reason) = &decision
+        {
             Box::pin(reply::report_failure(self, &delivery, reason)).await;
         }
         match decision {
-            Decision::Ack => session.settle(delivery, Settlement::Ack),
+            Decision::Ack | Decision::Duplicate(_) => session.settle(delivery, Settlement::Ack),
             Decision::Skip(_) => {
                 listener.metrics.skipped.increment(1);
                 session.settle(delivery, Settlement::Ack);

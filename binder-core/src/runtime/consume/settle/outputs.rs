@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 use tracing::Span;
 
 use crate::handler::Output;
+use crate::runtime::connector::Connector;
 use crate::runtime::consume::listener::Listener;
 use crate::runtime::consume::session::Session;
-use crate::runtime::send::{Completion, SendObserver};
+use crate::runtime::send::{Completion, Publisher, SendObserver, with_an_id};
 use crate::spi::{Delivery, Outgoing};
-use crate::{HandlerError, Result};
+use crate::{Error, ErrorKind, HandlerError, Result};
 
 /// Addresses the outputs, each with the index of its publisher.
 pub(super) fn prepare(
@@ -22,8 +24,7 @@ pub(super) fn prepare(
     span: &Span,
 ) -> Result<Vec<(usize, Outgoing)>, HandlerError> {
     let prepare = |Output { message, binding }| {
-        let named = |name| listener.outputs.iter().position(|output| output.status.binding == name);
-        let index = binding.as_deref().map_or(Some(0), named).filter(|index| *index < listener.outputs.len());
+        let index = index_of(listener, binding.as_deref());
         let index =
             index.ok_or_else(|| format!("{:?} is none of the handler's outputs", binding.unwrap_or_default()))?;
         let (headers, key) = (input.message.headers(), input.message.key());
@@ -63,6 +64,35 @@ pub(super) async fn send(
         () = enqueue => {}
         () = session.abandoned.cancelled() => {}
     }
+}
+
+/// Sends an input's outputs and waits for them, but for those to this database, which it gives back addressed.
+pub(in crate::runtime::consume) async fn send_unless_to(
+    database: Option<&Arc<Connector>>,
+    listener: &Listener,
+    session: &Session,
+    (input, mut outputs, span): (&Delivery, Vec<Output>, &Span),
+) -> Result<Vec<(usize, Outgoing)>> {
+    let is_there = |output: &Publisher| database.is_some_and(|it| Arc::ptr_eq(it, &output.status.connector));
+    for Output { message, binding } in &mut outputs {
+        if index_of(listener, binding.as_deref()).is_some_and(|index| is_there(&listener.outputs[index])) {
+            *message = with_an_id(std::mem::take(message));
+        }
+    }
+    let prepared = prepare(listener, input, outputs, span);
+    let prepared = prepared.map_err(|error| Error::new(ErrorKind::InvalidMessage, error.to_string()))?;
+    let (kept, others): (Vec<_>, Vec<_>) =
+        prepared.into_iter().partition(|(index, _)| is_there(&listener.outputs[*index]));
+    if !others.is_empty() {
+        let (ended, result) = oneshot::channel();
+        send(listener, session, others, |outcome| drop(ended.send(outcome))).await;
+        result.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::Stopped, "the outputs were given up on")))?;
+    }
+    Ok(kept)
+}
+
+fn index_of(listener: &Listener, binding: Option<&str>) -> Option<usize> {
+    listener.outputs.iter().position(|output| binding.is_none_or(|name| output.status.binding == name))
 }
 
 pub(super) struct Observer<F>(Mutex<Progress<F>>);

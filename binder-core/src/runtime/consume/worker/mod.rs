@@ -1,6 +1,7 @@
 //! A message's life, top to bottom: admit, handle, decide, settle.
 
 mod cancelled;
+mod once;
 mod retry;
 
 use std::sync::Arc;
@@ -75,9 +76,10 @@ impl Worker {
         }
     }
 
-    /// Why a request cannot be answered.
+    /// Why a request cannot be answered, or the inbox cannot take a message.
     fn refusal(&self, delivery: &Delivery) -> Option<String> {
-        self.listener.replier.as_ref()?.refusal(delivery)
+        let unanswerable = self.listener.replier.as_ref().and_then(|replier| replier.refusal(delivery));
+        unanswerable.or_else(|| self.listener.inbox.as_ref()?.refusal(delivery))
     }
 
     /// Counts an attempt, and gives its span.
@@ -101,9 +103,36 @@ impl Worker {
         began: Instant,
         span: &Span,
     ) {
-        let context = Context::new(&self.listener.context);
+        match &self.listener.inbox {
+            Some(inbox) => Box::pin(self.run_once(inbox, session, job, outcomes, span)).await,
+            None => {
+                self.run_handler(session, job, outcomes, (&Context::new(&self.listener.context), began, span)).await
+            }
+        }
+        if self.listener.replier.is_some() {
+            // Its caller waits for a reply even where there is nothing to say.
+            outcomes.iter_mut().flatten().filter(|it| it.is_empty()).for_each(|it| it.push(Message::default().into()));
+        }
+        let is_skipped = |outcome: &Outcome| outcome.as_ref().is_err_and(|error| self.listener.skips(error));
+        if let Some(breaker) = &self.listener.limits.breaker
+            && let Some(permit) = job.permit.take_if(|_| !outcomes.iter().all(is_skipped))
+        {
+            breaker.record(&permit, &mut job.deliveries, outcomes);
+            let overtaken = job.overtaken.take_if(|_| outcomes.iter().any(Result::is_ok));
+            job.condemned.extend(overtaken.into_iter().flat_map(|deferral| deferral.failed).rev());
+        }
+    }
+
+    /// The part of [`handle`](Self::handle) that is under the watchdog.
+    async fn run_handler(
+        &self,
+        session: &Arc<Session>,
+        job: &mut Job,
+        outcomes: &mut Vec<Outcome>,
+        (context, began, span): (&Context<'_>, Instant, &Span),
+    ) {
         self.deadline.begin(began);
-        let attempt = Attempt { context: &context, began, span };
+        let attempt = Attempt { context, began, span };
         let deliveries = std::mem::take(&mut job.deliveries);
         let (error, is_cancelled) = match handle::run(&self.listener, session, &deliveries, outcomes, attempt).await {
             Ending::Finished => (None, false),
@@ -121,18 +150,6 @@ impl Worker {
             outcomes.clear();
         }
         self.deadline.end();
-        if self.listener.replier.is_some() {
-            // Its caller waits for a reply even where there is nothing to say.
-            outcomes.iter_mut().flatten().filter(|it| it.is_empty()).for_each(|it| it.push(Message::default().into()));
-        }
-        let is_skipped = |outcome: &Outcome| outcome.as_ref().is_err_and(|error| self.listener.skips(error));
-        if let Some(breaker) = &self.listener.limits.breaker
-            && let Some(permit) = job.permit.take_if(|_| !outcomes.iter().all(is_skipped))
-        {
-            breaker.record(&permit, &mut job.deliveries, outcomes);
-            let overtaken = job.overtaken.take_if(|_| outcomes.iter().any(Result::is_ok));
-            job.condemned.extend(overtaken.into_iter().flat_map(|deferral| deferral.failed).rev());
-        }
     }
 
     fn settler<'a>(&'a self, session: &'a Arc<Session>) -> Settler<'a> {

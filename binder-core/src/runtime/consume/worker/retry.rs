@@ -94,7 +94,7 @@ impl Worker {
     }
 
     /// Waits before the next attempt, and says whether there is to be one.
-    async fn back_off(&self, session: &Session, failed: &[Delivery], pause: Duration) -> bool {
+    pub(super) async fn back_off(&self, session: &Session, failed: &[Delivery], pause: Duration) -> bool {
         let status = &self.listener.status;
         let must_return = async {
             session.retired.cancelled().await;
