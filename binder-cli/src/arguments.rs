@@ -32,7 +32,10 @@ const WORK_EXAMPLES: &str = r#"Examples:
   multibinder work prices-in --reply -- ./price
   multibinder work jobs-in -- sh -c 'echo "$MESSAGE_ID: $(cat)"'"#;
 
-/// Check, provision, feed and drain the bindings of a YAML file, on RabbitMQ, Kafka or Pulsar
+const BRIDGE_EXAMPLES: &str = "Example:
+  multibinder bridge old-orders-in new-orders-out --idle-exit 1m";
+
+/// Check, provision, feed and drain the bindings of a YAML file, on any of its brokers
 #[derive(Parser)]
 #[command(name = "multibinder", version, after_help = FOOTER)]
 pub(crate) struct Arguments {
@@ -79,6 +82,19 @@ pub(crate) enum Command {
     /// ends the command with exit code 1, and the error names its line.
     #[command(after_help = REQUEST_EXAMPLES, verbatim_doc_comment)]
     Request(Request),
+
+    /// Move the messages of one binding to another, such as from an old broker to a new one
+    ///
+    /// Payload, key, id, headers and each key's order are kept, and a message is acknowledged only
+    /// once its copy is confirmed. It runs until SIGINT, SIGTERM or --idle-exit, and logs its progress.
+    #[command(after_help = BRIDGE_EXAMPLES, verbatim_doc_comment)]
+    Bridge(Bridge),
+
+    /// Move a producer binding's outbox to its broker, until SIGINT or SIGTERM
+    ///
+    /// Each key's order is kept. Any number may run at once, and beside the relays of services.
+    #[command(verbatim_doc_comment)]
+    Relay(Relay),
 
     /// Show the backlog, consumers and dead letters of each consumer binding
     ///
@@ -237,6 +253,33 @@ pub(crate) struct Work {
     /// The program and its arguments
     #[arg(last = true, required = true, value_name = "CMD")]
     pub(crate) command: Vec<OsString>,
+
+    #[command(flatten)]
+    pub(crate) connection: Connection,
+}
+
+#[derive(Args)]
+pub(crate) struct Bridge {
+    /// The binding to take messages from
+    #[arg(value_name = "IN")]
+    pub(crate) input: String,
+
+    /// The binding to send them to
+    #[arg(value_name = "OUT")]
+    pub(crate) output: String,
+
+    /// Stop when there has been nothing to move for this long, such as 1m
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub(crate) idle_exit: Option<Duration>,
+
+    #[command(flatten)]
+    pub(crate) connection: Connection,
+}
+
+#[derive(Args)]
+pub(crate) struct Relay {
+    /// The producer binding that has the outbox
+    pub(crate) binding: String,
 
     #[command(flatten)]
     pub(crate) connection: Connection,

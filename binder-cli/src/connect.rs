@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use multibinder::{App, Config, ConfigBuilder, Service};
+use multibinder::{App, Config, ConfigBuilder, Sender, Service};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::arguments::{Connection, Sources};
@@ -48,6 +48,17 @@ impl Connection {
     /// Fails on what can never work, such as a wrong password. A broker that is down fails [`ready`](Self::ready).
     pub(crate) async fn start(&self, app: App) -> Result<Service, Failure> {
         Ok(timeout(self.connect_timeout, app.start()).await.map_err(|_| self.gave_up(None))??)
+    }
+
+    /// A sender to a binding that is ready, and its service.
+    pub(crate) async fn sender(&self, binding: &str) -> Result<(Service, Sender), Failure> {
+        require_broker(&App::new(self.sources.builder().build()?), binding)?;
+        // A relay that lasted only as long as the input would leave the job half done, and need the broker to start.
+        let app = App::new(self.sources.builder().set(format!("bindings.[{binding}].producer.relay"), false).build()?);
+        let (sender, began) = (app.sender(binding)?, Instant::now());
+        let service = self.start(app).await?;
+        self.ready(&service, began).await?;
+        Ok((service, sender))
     }
 
     /// Waits for what is left of `--connect-timeout`, counted from `since`.

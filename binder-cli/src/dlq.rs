@@ -38,7 +38,7 @@ async fn print_all(letters: &mut DeadLetterList, json: bool) -> Result<u64, Fail
     let mut listed = 0;
     while let Some(letter) = letters.next().await? {
         let line =
-            if json { record::write_with_id(&letter.id, &letter.message) } else { summary(&letter).into_bytes() };
+            if json { record::write_with_id(Some(&letter.id), &letter.message) } else { summary(&letter).into_bytes() };
         print_aside(line).await?;
         listed += 1;
         progress.show(listed, letters.total());

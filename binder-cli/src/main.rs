@@ -1,6 +1,7 @@
 //! The `multibinder` command. It is built on the public API of the `multibinder` crate alone.
 
 mod arguments;
+mod bridge;
 mod connect;
 mod console;
 mod dlq;
@@ -45,6 +46,8 @@ async fn run(command: Command) -> Result<(), Failure> {
         Command::Receive(receive) => receive::run(&receive).await,
         Command::Request(request) => request::run(&request).await,
         Command::Work(work) => work::run(&work).await,
+        Command::Bridge(bridge) => bridge::run(&bridge).await,
+        Command::Relay(relay) => bridge::relay(&relay).await,
         Command::Status(status) => status::run(&status).await,
         Command::Dlq(Dlq::List(list)) => dlq::list(&list).await,
         Command::Dlq(Dlq::Replay(replay)) => dlq::replay(&replay).await,

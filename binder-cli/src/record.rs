@@ -11,15 +11,12 @@ use serde_json::{Map, Value};
 
 /// The message as a JSON object and a newline.
 pub(crate) fn write(message: &Message) -> Vec<u8> {
-    write_after(Map::new(), message)
+    write_with_id(message.id(), message)
 }
 
-/// The same, with the id of a dead letter.
-pub(crate) fn write_with_id(id: &str, message: &Message) -> Vec<u8> {
-    write_after(Map::from_iter([("id".into(), id.into())]), message)
-}
-
-fn write_after(mut record: Map<String, Value>, message: &Message) -> Vec<u8> {
+/// The same, with this id: a dead letter has one even if its message has none.
+pub(crate) fn write_with_id(id: Option<&str>, message: &Message) -> Vec<u8> {
+    let mut record = Map::from_iter(id.map(|id| ("id".into(), id.into())));
     put_bytes(&mut record, "payload", (!message.is_tombstone()).then(|| message.payload()));
     put_bytes(&mut record, "key", message.key());
 
@@ -67,9 +64,7 @@ struct Record<'a> {
     content_type: Option<String>,
     priority: Option<u8>,
     deliver_at: Option<String>,
-    /// `dlq list` writes it. It names the dead letter, and is no part of the message.
-    #[serde(rename = "id")]
-    _id: Option<String>,
+    id: Option<String>,
 }
 
 fn even_if_null<'de, D: Deserializer<'de>>(field: D) -> Result<Option<&'de RawValue>, D::Error> {
@@ -102,6 +97,9 @@ pub(crate) fn read(line: &[u8]) -> Result<Message, String> {
     }
     for (name, encoded) in record.headers_base64.unwrap_or_default() {
         message = message.with_header(name, decode("headers_base64", &encoded)?);
+    }
+    if let Some(id) = record.id {
+        message = message.with_id(id);
     }
     if let Some(content_type) = record.content_type {
         message = message.with_content_type(content_type);
@@ -153,7 +151,7 @@ mod tests {
         for message in [
             every_header,
             Message::new(vec![0, 159, 146, 150]).with_key(vec![255, 0]).with_priority(9),
-            Message::new("null").with_key("").with_content_type("text/csv"),
+            Message::new("null").with_key("").with_id("order-7").with_content_type("text/csv"),
             Message::new(""),
             Message::tombstone().with_key("gone"),
         ] {

@@ -6,7 +6,6 @@ use multibinder::{BoxError, Message, Sender};
 use tokio::io::BufReader;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio::task::JoinHandle;
-use tokio::time::Instant;
 
 use crate::arguments::Request;
 use crate::console::print_aside;
@@ -23,11 +22,7 @@ struct Unanswered<'a> {
 }
 
 pub(crate) async fn run(arguments: &Request) -> Result<(), Failure> {
-    let app = arguments.connection.sources.app_for(&arguments.binding)?;
-    let sender = app.sender(&arguments.binding)?;
-    let began = Instant::now();
-    let service = arguments.connection.start(app).await?;
-    arguments.connection.ready(&service, began).await?;
+    let (service, sender) = arguments.connection.sender(&arguments.binding).await?;
     Signals::around(async |signals| {
         let places = Semaphore::new(arguments.in_flight.into());
         let (unanswered, oldest_first) = mpsc::unbounded_channel();

@@ -7,7 +7,6 @@ use std::time::Duration;
 use multibinder::{Confirmation, Message, Sender};
 use tokio::io::BufReader;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
-use tokio::time::Instant;
 
 use crate::arguments::Send;
 use crate::console::Progress;
@@ -29,11 +28,7 @@ struct Unconfirmed<'a> {
 }
 
 pub(crate) async fn run(arguments: &Send) -> Result<(), Failure> {
-    let app = arguments.connection.sources.app_for(&arguments.binding)?;
-    let sender = app.sender(&arguments.binding)?;
-    let began = Instant::now();
-    let service = arguments.connection.start(app).await?;
-    arguments.connection.ready(&service, began).await?;
+    let (service, sender) = arguments.connection.sender(&arguments.binding).await?;
     Signals::around(async |signals| {
         let outcome = pipe(arguments, &sender, signals).await;
         // Whatever is still unconfirmed is reported as such, so nothing is left to wait for.
