@@ -53,6 +53,7 @@ mod manual {
         configuration = "../docs/configuration.md",
         handlers = "../docs/handlers.md",
         operations = "../docs/operations.md",
+        outbox_and_inbox = "../docs/outbox-and-inbox.md",
         requests = "../docs/requests.md",
         routing = "../docs/routing.md",
         run_time = "../docs/run-time.md",
