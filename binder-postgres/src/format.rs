@@ -22,7 +22,7 @@ pub(crate) const MAX_SIZE: usize = 64 << 20;
 /// The columns that [`delivery`] reads.
 macro_rules! delivery_columns {
     () => {
-        "id, deaths, priority, key, content_type, headers::text, header_types::text, payload"
+        "id, deaths, priority, key, content_type, headers::text, header_types::text, payload, first_id"
     };
 }
 pub(crate) use delivery_columns;
@@ -139,7 +139,7 @@ pub(crate) fn delivery(row: &PgRow) -> Result<Delivery> {
     let id: i64 = column(row, 0)?;
     let mut delivery = Delivery::new(message, id.cast_unsigned());
     delivery.count = Some(u32::try_from(column::<i32>(row, 1)?).unwrap_or(0) + 1);
-    delivery.position.offset = Some(id);
+    delivery.position.offset = Some(column::<Option<i64>>(row, 8)?.unwrap_or(id));
     delivery.defect = defect;
     Ok(delivery)
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use binder_core::spi::Outgoing;
 use binder_core::{Message, Result};
 use sqlx::PgConnection;
 
@@ -22,82 +23,96 @@ pub(crate) enum Audience {
     Private,
 }
 
-/// The statement for a source `m` of rows. `pg_current_xact_id` makes the transaction take its id before the rows take
+/// A message to write.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry<'a> {
+    message: &'a Message,
+    delay: Option<Duration>,
+    /// For a copy of a delivery, the id that its handler saw.
+    first_id: Option<i64>,
+}
+
+impl<'a> From<(&'a Message, Option<Duration>)> for Entry<'a> {
+    fn from((message, delay): (&'a Message, Option<Duration>)) -> Self {
+        Self { message, delay: delay.filter(|delay| !delay.is_zero()), first_id: None }
+    }
+}
+
+impl<'a> From<&'a Outgoing> for Entry<'a> {
+    fn from(outgoing: &'a Outgoing) -> Self {
+        let first_id = outgoing.position().and_then(|position| position.offset);
+        Self { message: outgoing.message(), delay: outgoing.delay(), first_id }
+    }
+}
+
+/// The statement for a source of rows. `pg_current_xact_id` makes the transaction take its id before the rows take
 /// theirs, which the groups' cursors rely on.
 macro_rules! statement {
     ($source:literal, $order:literal) => {
         concat!(
             "INSERT INTO {schema}.messages
-                 (group_id, lane, due_at, priority, key, content_type, headers, header_types, payload)
+                 (group_id, lane, due_at, first_id, priority, key, content_type, headers, header_types, payload)
              SELECT g.id, CASE WHEN m.delay IS NULL THEN least(coalesce(m.priority, 0), g.max_priority) ELSE $4 END,
                  clock_timestamp() + m.delay * interval '1 second',
-                 m.priority, m.key, m.content_type, m.headers::json, m.header_types::json, m.payload
+                 m.first_id, m.priority, m.key, m.content_type, m.headers::json, m.header_types::json, m.payload
              FROM ",
             $source,
-            " WHERE pg_current_xact_id() IS NOT NULL",
+            " m (delay, first_id, priority, key, content_type, headers, header_types, payload)
+             JOIN {schema}.groups g ON g.destination = $1 AND ($2 OR g.name IS NOT DISTINCT FROM $3)
+             WHERE pg_current_xact_id() IS NOT NULL",
             $order
         )
     };
 }
 
-/// Without arrays, which the planner would plan afresh each time.
-const ONE: &str = statement!(
-    "(VALUES ($5, $6, $7, $8, $9, $10, $11)) m (delay, priority, key, content_type, headers, header_types, payload)
-     JOIN {schema}.groups g ON g.destination = $1 AND ($2 OR g.name IS NOT DISTINCT FROM $3)",
-    ""
-);
-const MANY: &str = statement!(
-    "unnest($5, $6, $7, $8, $9, $10, $11) WITH ORDINALITY
-         m (delay, priority, key, content_type, headers, header_types, payload, place)
-     JOIN {schema}.groups g ON g.destination = $1 AND ($2 OR g.name IS NOT DISTINCT FROM $3)",
-    " ORDER BY m.place"
-);
+/// Without arrays, for which PostgreSQL would plan afresh each time.
+const ONE: &str = statement!("(VALUES ($5, $6, $7, $8, $9, $10, $11, $12))", "");
+const MANY: &str = statement!("unnest($5, $6, $7, $8, $9, $10, $11, $12) WITH ORDINALITY", " ORDER BY m.ordinality");
 
-/// Writes messages, each with its delay, for every group of a destination, and says whether there is any.
+/// Writes messages, each with its delay, for a destination's groups, and says whether there is any.
 ///
 /// It is one statement, which notifies nobody and locks no row, so it may be part of a user's transaction. A message
 /// that cannot be stored fails the call before anything is sent. The id of a message that has one is written too.
-pub(crate) async fn insert(
+pub(crate) async fn insert<'a>(
     connection: &mut PgConnection,
     schema: &Schema,
     destination: &str,
     audience: &Audience,
-    messages: &[(&Message, Option<Duration>)],
+    messages: &[impl Into<Entry<'a>> + Copy],
 ) -> Result<bool> {
-    let query = statement(schema, destination, audience, messages)?;
-    Ok(query.execute(connection).await.map_err(classify)?.rows_affected() > 0 || messages.is_empty())
+    let entries: Vec<_> = messages.iter().map(|&message| message.into()).collect();
+    let query = statement(schema, destination, audience, &entries)?;
+    Ok(query.execute(connection).await.map_err(classify)?.rows_affected() > 0 || entries.is_empty())
 }
 
-fn statement(
-    schema: &Schema,
-    destination: &str,
-    audience: &Audience,
-    messages: &[(&Message, Option<Duration>)],
-) -> Result<Query> {
+fn statement(schema: &Schema, destination: &str, audience: &Audience, entries: &[Entry<'_>]) -> Result<Query> {
     let (is_for_all, group, waiting_lane) = match audience {
         Audience::Everyone => (true, None, DELAYED_LANE),
         Audience::Group(name) => (false, Some(name), RETRY_LANE),
         Audience::Private => (false, None, DELAYED_LANE),
     };
     let addressed = |sql| schema.query(sql).bind(destination).bind(is_for_all).bind(group).bind(waiting_lane);
-    let seconds = |delay: &Option<Duration>| delay.filter(|it| !it.is_zero()).map(|it| it.as_secs_f64());
-    if let [(message, delay)] = messages {
-        let Record { priority, key, content_type, headers, header_types, payload } = Record::new(message)?;
-        let query = addressed(ONE).bind(seconds(delay)).bind(priority).bind(key).bind(content_type);
-        return Ok(query.bind(headers).bind(header_types).bind(payload));
+    let seconds = |entry: &Entry<'_>| entry.delay.map(|delay| delay.as_secs_f64());
+    if let [entry] = entries {
+        let Record { priority, key, content_type, headers, header_types, payload } = Record::new(entry.message)?;
+        let query = addressed(ONE).bind(seconds(entry)).bind(entry.first_id).bind(priority).bind(key);
+        return Ok(query.bind(content_type).bind(headers).bind(header_types).bind(payload));
     }
-    let records = messages.iter().map(|(message, _)| Record::new(message)).collect::<Result<Vec<_>>>()?;
+    let records = entries.iter().map(|entry| Record::new(entry.message)).collect::<Result<Vec<_>>>()?;
     Ok(addressed(MANY)
-        .bind(array(messages, |(_, delay)| seconds(delay)))
+        .bind(array(entries, seconds))
+        .bind(array(entries, |it| it.first_id))
         .bind(array(&records, |it| it.priority))
         .bind(array(&records, |it| it.key))
         .bind(array(&records, |it| it.content_type))
         .bind(array(&records, |it| it.headers.as_deref()))
         .bind(array(&records, |it| it.header_types.as_deref()))
-        .bind(array(&records, |it| it.payload)))
+        // In full, since a tombstone may have nothing else.
+        .bind(records.iter().map(|it| it.payload).collect::<Vec<_>>()))
 }
 
-/// One column's values.
+/// One column's values, up to the last that is not null. `unnest` supplies the rest, for less.
 fn array<'a, R, T>(rows: &'a [R], column: impl Fn(&'a R) -> Option<T>) -> Vec<Option<T>> {
-    rows.iter().map(column).collect()
+    let length = rows.iter().rposition(|row| column(row).is_some()).map_or(0, |last| last + 1);
+    rows[..length].iter().map(column).collect()
 }

@@ -113,10 +113,9 @@ impl Writer {
             }
             (Route::Replies, _) => return Err(Error::new(ErrorKind::Unroutable, "the reply has no valid address")),
         };
-        let messages: Vec<_> = batch.iter().map(|outgoing| (outgoing.message(), outgoing.delay())).collect();
         let mut link = self.database.link().await?;
         let statement = async {
-            let is_held = insert(&mut link, &self.database.schema, destination, audience, &messages).await?;
+            let is_held = insert(&mut link, &self.database.schema, destination, audience, batch).await?;
             link.finish().await.map(|()| is_held)
         };
         if self.database.limit(statement).await? {

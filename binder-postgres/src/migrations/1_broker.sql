@@ -11,6 +11,8 @@ CREATE TABLE {schema}.groups (
 -- would lock the group's row in every sender's transaction.
 CREATE TABLE {schema}.messages (
     id           bigint GENERATED ALWAYS AS IDENTITY,
+    -- In a retry, a dead letter or a replay, the id of the row that was first delivered.
+    first_id     bigint,
     due_at       timestamptz,
     group_id     integer NOT NULL,
     -- From 0 up, its priority in this group. Until `due_at`, -1 for a delayed message and -2 for a retry.
@@ -389,9 +391,9 @@ BEGIN
                 SELECT ctid FROM messages WHERE group_id = g.id AND due_at <= now() ORDER BY due_at LIMIT 1000
             )) RETURNING *
         )
-        INSERT INTO messages (group_id, lane, priority, key, content_type, headers, header_types, payload)
-        SELECT g.id, least(coalesce(priority, 0), g.max_priority), priority, key, content_type, headers, header_types,
-            payload
+        INSERT INTO messages (group_id, lane, first_id, priority, key, content_type, headers, header_types, payload)
+        SELECT g.id, least(coalesce(priority, 0), g.max_priority), first_id, priority, key, content_type, headers,
+            header_types, payload
         FROM due ORDER BY due_at, id;
         GET DIAGNOSTICS moved = ROW_COUNT;
         total := total + moved;

@@ -14,6 +14,7 @@ use crate::Admin;
 /// | Kafka | `KAFKA_BROKERS`, `KAFKA_SSL_BROKERS`; `KAFKA_MTLS_BROKERS` requires the client certificate |
 /// | | `KAFKA_SASL_BROKERS` and `KAFKA_SASL_SSL_BROKERS` take `KAFKA_USERNAME` and `KAFKA_PASSWORD` by PLAIN or SCRAM |
 /// | Pulsar | `PULSAR_URL`, `PULSAR_ADMIN`, `PULSAR_TLS_URL`, `PULSAR_TLS_ADMIN`: each takes `PULSAR_TOKEN` or none |
+/// | PostgreSQL | `POSTGRES_URL`, a superuser's, with or without TLS; `POSTGRES_POOLER_URL`, PgBouncer in transaction mode |
 ///
 /// TLS addresses name `localhost`. Replacing that with `127.0.0.1` gives the same listener under the wrong host name.
 pub fn env(name: &str) -> String {

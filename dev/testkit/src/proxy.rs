@@ -13,7 +13,8 @@ const BUFFER: usize = 64 * 1024;
 /// to the address that they advertise: to keep those behind a proxy, use
 /// [`PrivateBrokerBuilder::behind_proxy`](crate::PrivateBrokerBuilder::behind_proxy).
 pub struct Proxy {
-    scheme: String,
+    prefix: String,
+    suffix: String,
     port: u16,
     orders: watch::Sender<Orders>,
 }
@@ -27,9 +28,11 @@ struct Orders {
 }
 
 impl Proxy {
-    /// Forwards a free port to `target`: `HOST:PORT` with or without a scheme, such as a broker's `address()`.
+    /// Forwards a free port to `target`: `HOST:PORT`, alone or in a URL, such as a broker's `address()`.
     pub fn start(target: &str) -> Self {
-        let (scheme, target) = target.split_at(target.find("://").map_or(0, |at| at + "://".len()));
+        let host = target.find('@').map(|at| at + 1).or(target.find("://").map(|at| at + "://".len()));
+        let (prefix, target) = target.split_at(host.unwrap_or(0));
+        let (target, suffix) = target.split_at(target.find('/').unwrap_or(target.len()));
         let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         listener.set_nonblocking(true).unwrap();
         let port = listener.local_addr().unwrap().port();
@@ -39,12 +42,12 @@ impl Proxy {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
             runtime.block_on(async { serve(TcpListener::from_std(listener).unwrap(), target, receiver).await });
         });
-        Self { scheme: scheme.to_owned(), port, orders }
+        Self { prefix: prefix.to_owned(), suffix: suffix.to_owned(), port, orders }
     }
 
-    /// What a client connects to, with the target's scheme: `amqp://127.0.0.1:PORT`, say.
+    /// What a client connects to, with the rest of the target's URL: `amqp://127.0.0.1:PORT`, say.
     pub fn address(&self) -> String {
-        format!("{}127.0.0.1:{}", self.scheme, self.port)
+        format!("{}127.0.0.1:{}{}", self.prefix, self.port, self.suffix)
     }
 
     /// The port that it listens on.
