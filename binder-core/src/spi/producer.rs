@@ -1,5 +1,6 @@
 use std::num::NonZeroU32;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
@@ -37,6 +38,7 @@ struct Addressed {
     message: Message,
     placement: Placement,
     source: Option<Box<Source>>,
+    serial: OnceLock<u64>,
 }
 
 /// What a send is made of, beside its message.
@@ -67,7 +69,7 @@ pub(crate) enum Placement {
 impl Outgoing {
     pub(crate) fn new(mut message: Message, placement: Placement, source: Option<Box<Source>>) -> Self {
         message.write_id_header();
-        Self(Arc::new(Addressed { message, placement, source }))
+        Self(Arc::new(Addressed { message, placement, source, serial: OnceLock::new() }))
     }
 
     fn original(&self) -> Option<&Original> {
@@ -86,6 +88,13 @@ impl Outgoing {
     /// The message, with the binding's `key` and `content-type` applied.
     pub fn message(&self) -> &Message {
         &self.0.message
+    }
+
+    /// A number that no other send of this process has, for a broker that drops repeats. It stays the same when the
+    /// runtime sends this again, on any producer. A dead letter, a retry and a replay each have their own.
+    pub fn serial(&self) -> u64 {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        *self.0.serial.get_or_init(|| NEXT.fetch_add(1, Ordering::Relaxed))
     }
 
     /// How long from now the broker must keep it from consumers, or `None` if it is due. It is a year at most.
