@@ -36,7 +36,7 @@ struct Full;
 impl Full {
     async fn limit(stream: &str, messages: i64) {
         let admin = Admin::shared().await;
-        let mut config = admin.call(&format!("STREAM.INFO.{stream}"), Value::Null).await["config"].take();
+        let mut config = admin.stream(stream).await["config"].take();
         config["max_msgs"] = json!(messages);
         admin.call(&format!("STREAM.UPDATE.{stream}"), config).await;
     }

@@ -15,6 +15,23 @@ impl Admin {
         Self(options.connect(url).await.unwrap())
     }
 
+    /// Publishes to a stream, and waits for its confirmation.
+    pub(crate) async fn publish(&self, subject: &str, headers: &[(&str, &str)], payload: impl Into<Vec<u8>>) {
+        let mut map = async_nats::HeaderMap::new();
+        headers.iter().for_each(|(name, value)| map.append(*name, *value));
+        let answer = self.0.request_with_headers(subject.to_owned(), map, payload.into().into()).await.unwrap();
+        assert!(serde_json::from_slice::<Value>(&answer.payload).unwrap()["error"].is_null(), "{answer:?}");
+    }
+
+    pub(crate) async fn stream(&self, name: &str) -> Value {
+        self.call(&format!("STREAM.INFO.{name}"), Value::Null).await
+    }
+
+    /// How many messages a stream has.
+    pub(crate) async fn stored(&self, stream: &str) -> u64 {
+        self.stream(stream).await["state"]["messages"].as_u64().unwrap()
+    }
+
     /// Makes a request of JetStream's API, which must succeed.
     pub(crate) async fn call(&self, operation: &str, body: Value) -> Value {
         let answer = self.try_call(operation, body).await;

@@ -4,6 +4,7 @@
 //!   them, so each uses [`fresh`] names, and none stops or starves one.
 //! - [`PrivateBroker`]: an instance of a test's own, to kill, restart or configure.
 //! - [`Cluster`]: several nodes of a test's own, to kill, freeze and cut off one by one.
+//! - [`NatsCluster`]: three NATS servers, to kill and freeze.
 //! - [`Proxy`]: a TCP proxy that cuts, stalls and refuses connections.
 //! - [`Admin`]: RabbitMQ's management API and Pulsar's admin API.
 //! - [`eventually`], [`eventually_some`] and [`within`]: waiting on a condition.
@@ -15,6 +16,7 @@ mod admin;
 mod broker;
 mod cluster;
 mod logs;
+mod nats_cluster;
 mod private;
 mod proxy;
 mod scripts;
@@ -24,6 +26,7 @@ pub use admin::Admin;
 pub use broker::{Broker, env, tls_file};
 pub use cluster::{Cluster, ClusterBuilder, Node};
 pub use logs::Logs;
+pub use nats_cluster::{NatsCluster, NatsNode};
 pub use private::{PrivateBroker, PrivateBrokerBuilder};
 pub use proxy::Proxy;
 pub use wait::{PATIENCE, eventually, eventually_some, within};
