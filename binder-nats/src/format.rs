@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::fmt::Write;
 use std::sync::Arc;
 
+use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::{HeaderMap, HeaderName};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use binder_core::spi::{Delivery, Native, Outgoing, wire};
@@ -18,6 +19,8 @@ use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_enco
 const TYPES: &str = "multibinder-types";
 /// On a retry, a dead letter and a replay: the sequence number and the subject that the message first had.
 const SOURCE: &str = "multibinder-source";
+/// How each `Nats-Msg-Id` of ours begins. That of another client says something of the message, so handlers see it.
+pub(crate) const OWN_ID: &str = "mb-";
 const OURS: [&str; 6] = [TYPES, SOURCE, wire::KEY, wire::PRIORITY, wire::TOMBSTONE, wire::CONTENT_TYPE];
 
 const IN_TEXT: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
@@ -122,15 +125,18 @@ fn escape_name(name: &str) -> Cow<'_, str> {
     }
 }
 
-/// What does not decode as listed stays the text that it is. `position` has the message's place, which a copy's
-/// [`SOURCE`] replaces.
+/// What does not decode as listed stays the text that it is. `place` is the message's sequence number and subject,
+/// which a copy's [`SOURCE`] replaces.
 pub(crate) fn decode(headers: Option<&HeaderMap>, payload: Bytes, tag: u64, place: (u64, Arc<str>)) -> Delivery {
     let (mut own, mut user, mut repeated) = (Own::default(), Vec::new(), Vec::new());
     let listed = headers.and_then(|headers| headers.get(TYPES)).map(|types| types.as_str().split(' '));
     let types: Option<HashMap<_, _>> = listed.map(|types| types.filter_map(|it| it.split_once(':')).collect());
     for (header, values) in headers.into_iter().flat_map(HeaderMap::iter) {
         let name: &str = header.as_ref();
-        let Some(text) = values.last().filter(|_| !is_the_servers(name)).map(|last| last.as_str()) else { continue };
+        let Some(text) = values.last().map(|last| last.as_str()) else { continue };
+        if is_the_servers(name) && (*header != NATS_MESSAGE_ID || text.starts_with(OWN_ID)) {
+            continue;
+        }
         let typed = types.as_ref().and_then(|types| decode_value(types.get(name)?, text));
         match name {
             TYPES => {}

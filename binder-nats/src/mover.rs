@@ -107,7 +107,7 @@ impl Job {
             values.iter().for_each(|value| headers.append(name.clone(), value.clone()));
         }
         // The same for whoever moves it, so that it arrives once.
-        headers.insert(NATS_MESSAGE_ID, format!("{}-{sequence}-{timestamp}", self.destination.stream));
+        headers.insert(NATS_MESSAGE_ID, format!("{}{sequence}-{timestamp}", format::OWN_ID));
         let stored = self.client.store(&self.destination.subject, headers, message.payload.clone()).await?;
         stored.map_err(|refusal| refusal.of("store the message"))
     }

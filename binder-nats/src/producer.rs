@@ -24,7 +24,7 @@ use crate::names::{self, Destination, WaitStream};
 const REVIEW_EVERY: Duration = Duration::from_secs(1);
 
 /// With a send's serial number, it makes the id by which the server drops a re-send.
-static PROCESS: LazyLock<String> = LazyLock::new(names::unique);
+static PROCESS: LazyLock<String> = LazyLock::new(|| format!("{}{}", format::OWN_ID, names::unique()));
 
 pub(crate) type Batch = Vec<(Outgoing, Receipt)>;
 

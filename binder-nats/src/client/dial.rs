@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use async_nats::connection::State;
 use async_nats::{ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerError, rustls};
 use binder_core::spi::{Connection, ConnectionState, Failover};
 use binder_core::{Error, ErrorKind, Result};
@@ -27,7 +28,17 @@ pub(super) async fn any(
 ) -> Result<async_nats::Client> {
     let mut urls = settings.urls.clone();
     urls.rotate_left(RandomState::new().hash_one(()) as usize % settings.urls.len());
-    Failover::default().connect(&urls, |url| one(url, &settings, state.clone(), denials.clone())).await
+    let client = Failover::default().connect(&urls, |url| one(url, &settings, state.clone(), denials.clone())).await?;
+    tokio::spawn(watch(client.clone(), state));
+    Ok(client)
+}
+
+/// The client drops events when many come at once, and that of the connection's loss may be among them.
+async fn watch(client: async_nats::Client, state: ConnectionState) {
+    while client.connection_state() == State::Connected {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    state.set(Connection::Lost(super::closed()));
 }
 
 async fn one(

@@ -1,7 +1,7 @@
 //! A [`Member`], as the runtime drives it.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use binder_core::Result;
 use binder_core::spi::{Binding, Delivery, Effect, Settlement, async_trait};
@@ -11,6 +11,8 @@ use super::{Arrival, Member};
 use crate::format;
 use crate::mover::Mover;
 
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(30);
+
 pub(crate) struct NatsBinding {
     member: Member,
     /// What has been taken from the member, and not yet yielded.
@@ -18,13 +20,14 @@ pub(crate) struct NatsBinding {
     /// The latest message's, which most share.
     subject: Arc<str>,
     priority: Effect,
-    may_give_back: bool,
+    /// When giving back last failed.
+    refused: Option<Instant>,
     _mover: Option<Arc<Mover>>,
 }
 
 impl NatsBinding {
     pub(crate) fn new(member: Member, priority: Effect, mover: Option<Arc<Mover>>) -> Self {
-        Self { member, arrived: Vec::new(), subject: "".into(), priority, may_give_back: true, _mover: mover }
+        Self { member, arrived: Vec::new(), subject: "".into(), priority, refused: None, _mover: mover }
     }
 }
 
@@ -65,17 +68,18 @@ impl Binding for NatsBinding {
 
     async fn give_back(&mut self, unstarted: &mut Vec<Delivery>) -> Result<()> {
         let has_takers = self.member.peers.as_ref().is_some_and(|peers| !peers.is_empty());
-        if unstarted.is_empty() || !has_takers || !self.may_give_back {
+        if unstarted.is_empty() || !has_takers || self.refused.is_some_and(|at| at.elapsed() < PAUSE_AFTER_REFUSAL) {
             return Ok(());
         }
         // Those on their way must go too, or they would overtake the rest.
         self.member.ask(Command::StopPulling).await?;
         self.member.take_arrived(&mut self.arrived)?;
         let sequences = unstarted.iter().map(|it| it.tag).chain(self.arrived.iter().map(|it| it.sequence)).collect();
-        self.may_give_back = self.member.ask(|answer| Command::GiveBack(sequences, answer)).await?;
-        if self.may_give_back {
+        if self.member.ask(|answer| Command::GiveBack(sequences, answer)).await? {
             unstarted.clear();
             self.arrived.clear();
+        } else {
+            self.refused = Some(Instant::now());
         }
         Ok(())
     }

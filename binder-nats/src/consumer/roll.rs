@@ -3,7 +3,7 @@
 //! A message on the roll's subject is a sign and a member's id. Each member answers one that has a reply subject.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use async_nats::{StatusCode, Subject, Subscriber};
@@ -29,6 +29,32 @@ pub(super) const SILENCE_LIMIT: Duration = Duration::from_secs(15);
 /// How long answers may take, beside the round trip.
 const ANSWER_TIME: Duration = Duration::from_millis(250);
 
+/// How the ids of this process's members begin, and those of them that are on a roll.
+static PROCESS: LazyLock<String> = LazyLock::new(names::unique);
+static PRESENT: LazyLock<Mutex<HashSet<String>>> = LazyLock::new(Mutex::default);
+
+/// A member's id, which counts as present until this is dropped.
+struct Presence(String);
+
+impl Presence {
+    fn new() -> Self {
+        let id = format!("{}{}", *PROCESS, names::unique());
+        PRESENT.lock().insert(id.clone());
+        Self(id)
+    }
+
+    /// A server that was frozen passes on what it was sent long before, such as the notices of our own last connection.
+    fn has_ended(id: &str) -> bool {
+        id.starts_with(&*PROCESS) && !PRESENT.lock().contains(id)
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        PRESENT.lock().remove(&self.0);
+    }
+}
+
 /// The other members: whether each takes turns, and when it was last heard.
 #[derive(Clone, Default)]
 pub(super) struct Peers(Arc<Mutex<HashMap<String, (bool, Instant)>>>);
@@ -43,7 +69,7 @@ impl Peers {
         let (sign, id) = (characters.next(), characters.as_str());
         match sign {
             Some(LEAVES) => drop(self.0.lock().remove(id)),
-            Some(sign @ (SHARES | TAKES_TURNS)) if id != own_id => {
+            Some(sign @ (SHARES | TAKES_TURNS)) if id != own_id && !Presence::has_ended(id) => {
                 self.0.lock().insert(id.to_owned(), (sign == TAKES_TURNS, Instant::now()));
             }
             _ => {}
@@ -54,6 +80,7 @@ impl Peers {
 /// One member's place on the roll. Dropping it ends its subscriptions, which is how a standby sees that it has gone.
 pub(super) struct Roll {
     entry: Entry,
+    _presence: Presence,
     _task: AbortOnDropHandle<Result<()>>,
 }
 
@@ -68,7 +95,8 @@ struct Entry {
 
 impl Roll {
     pub(super) async fn join(client: &Arc<Client>, name: &ConsumerName, sharing: Sharing) -> Result<Self> {
-        let (subject, id, peers) = (subject(name), names::unique(), Peers::default());
+        let presence = Presence::new();
+        let (subject, id, peers) = (subject(name), presence.0.clone(), Peers::default());
         // Before subscribing, so that the server says at once if there is nobody.
         if let Answer::Given(answer) = client.request(&subject, None, Bytes::new()).await? {
             peers.note(&answer.payload, &id);
@@ -78,7 +106,7 @@ impl Roll {
         let entry = Entry { client: Arc::clone(client), subject: subject.into(), id, takes_turns, peers };
         entry.call().await?;
         let task = client.spawn(entry.clone().attend(to_all, to_us));
-        Ok(Self { entry, _task: AbortOnDropHandle::new(task) })
+        Ok(Self { entry, _presence: presence, _task: AbortOnDropHandle::new(task) })
     }
 
     pub(super) fn id(&self) -> &str {
@@ -105,7 +133,7 @@ impl Roll {
     }
 
     pub(super) async fn leave(self) -> Result<()> {
-        let Self { entry, _task: task } = self;
+        let Self { entry, _task: task, .. } = self;
         task.abort();
         let _ = task.await;
         entry.client.publish(entry.subject, None, format!("{LEAVES}{}", entry.id).into()).await

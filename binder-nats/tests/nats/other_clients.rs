@@ -48,10 +48,12 @@ async fn their_messages_arrive_plain_and_their_dead_letters_lose_nothing() {
     let dead = format!("{jobs}+workers+dlq");
     let mut letters = admin.0.subscribe(format!("multibinder.dlq.{jobs}.workers")).await.unwrap();
 
-    let headers = [("Via", "a"), ("Via", "b"), ("rate", "50%25"), ("Nats-Expected-Stream", jobs.as_str())];
+    let headers =
+        [("Via", "a"), ("Via", "b"), ("rate", "50%25"), ("Nats-Msg-Id", "7"), ("Nats-Expected-Stream", jobs.as_str())];
     admin.publish(&jobs, &headers, "hello").await;
     let letter = within("the dead letter", letters.next()).await.unwrap().headers.unwrap();
-    assert_eq!(seen.at_least(1).await, [Message::new("hello").with_header("Via", "b").with_header("rate", "50%25")]);
+    let headers = [("Via", "b"), ("rate", "50%25"), ("Nats-Msg-Id", "7")].into_iter().collect();
+    assert_eq!(seen.at_least(1).await, [Message::new("hello").with_headers(headers)]);
     assert_eq!(letter.get_all("Via").map(|value| value.as_str()).collect::<Vec<_>>(), ["a", "b"]);
 
     // It leaves no room for any header.
