@@ -1,6 +1,6 @@
 //! Pipelined, confirmed publishing. One task per producer, on the binder's thread, owns the channel.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::future::{poll_fn, ready};
 use std::pin::pin;
 use std::sync::Arc;
@@ -45,6 +45,7 @@ impl Publisher {
             waiting: VecDeque::new(),
             in_flight: VecDeque::new(),
             returned: HashMap::new(),
+            given_ids: HashSet::new(),
             published: 0,
             first_id: fastrand::u128(..),
             largest_tried: SMALL,
@@ -106,6 +107,8 @@ struct Pipeline {
     /// The ids of messages that came back, each with the number of the last send that it can have been. A copy
     /// without an id has the empty one, so at worst it goes again with one that came back.
     returned: HashMap<ShortString, u64>,
+    /// The ids in flight that senders chose. A return names its send by nothing else, so two with one id take turns.
+    given_ids: HashSet<ShortString>,
     published: u64,
     first_id: u128,
     largest_tried: usize,
@@ -164,6 +167,11 @@ impl Pipeline {
                 self.waiting.push_front((outgoing, receipt));
                 return None;
             }
+            let given_id = self.route.given_id(&outgoing);
+            if given_id.as_ref().is_some_and(|id| self.given_ids.contains(id)) {
+                self.waiting.push_front((outgoing, receipt));
+                return None;
+            }
             let path = match self.path_of(&outgoing) {
                 Ok(Some(path)) if !self.is_ready(path) => {
                     self.waiting.push_front((outgoing, receipt));
@@ -179,6 +187,7 @@ impl Pipeline {
                 Ok((id, confirmation)) => {
                     self.largest_tried = self.largest_tried.max(size);
                     self.published += 1;
+                    self.given_ids.extend(given_id);
                     self.in_flight.push_back(Unconfirmed {
                         outgoing,
                         receipt,
@@ -230,8 +239,8 @@ impl Pipeline {
     ) -> Result<(ShortString, BoxFuture<'static, lapin::Result<Confirmation>>)> {
         let key = self.route.routing_key(outgoing)?;
         let stamp = |properties: BasicProperties| {
-            let id = format!("{:032x}", self.first_id.wrapping_add(self.published.into()));
-            properties.with_message_id(id.into()).with_timestamp(now)
+            let random = || format!("{:032x}", self.first_id.wrapping_add(self.published.into())).into();
+            properties.with_message_id(self.route.given_id(outgoing).unwrap_or_else(random)).with_timestamp(now)
         };
         let properties = self.route.properties(outgoing, frame_max, self.user.as_deref(), stamp)?;
         let (exchange, properties) = match self.upkeep.as_ref().zip(path) {
@@ -261,6 +270,7 @@ impl Pipeline {
                 self.returned.insert(returned.properties.message_id().clone().unwrap_or_default(), self.published);
             }
             let Some(send) = self.in_flight.pop_front() else { break };
+            self.given_ids.remove(&send.id);
             let outcome = if !accepted {
                 Err(self.route.refused(&send.outgoing))
             } else if self.returned.get(&send.id).is_some_and(|last| send.number <= *last) {
@@ -292,6 +302,7 @@ impl Pipeline {
         while let Some(send) = self.in_flight.pop_back() {
             self.waiting.push_front((send.outgoing, send.receipt));
         }
+        self.given_ids.clear();
         self.channel = Arc::new(self.connections.publishing_channel().await?);
         Ok(())
     }

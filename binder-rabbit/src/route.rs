@@ -77,6 +77,12 @@ impl Route {
         }
     }
 
+    /// The id that the sender gave an output or a reply, if AMQP can carry it as a property.
+    pub(crate) fn given_id(&self, outgoing: &Outgoing) -> Option<ShortString> {
+        let id = outgoing.message().id().filter(|id| !id.is_empty() && matches!(self, Self::Output(_) | Self::Reply));
+        table::name(id?).ok()
+    }
+
     /// An output gets the id and the time from `stamp`. A copy keeps its own, or its lack of them.
     pub(crate) fn properties(
         &self,

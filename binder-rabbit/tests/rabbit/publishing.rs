@@ -31,6 +31,31 @@ async fn each_return_fails_its_own_send_in_a_full_pipeline() {
 }
 
 #[tokio::test]
+async fn a_messages_id_is_its_message_id_if_amqp_can_carry_it() {
+    let (fixture, longest) = (Fixture::new().await, "i".repeat(255));
+    let ids = ["order-7", &longest, "with\0nul"];
+    fixture.send(fixture.pair("", "required-groups: g"), ids.map(|id| Message::new("x").with_id(id))).await;
+    let next_id = async || fixture.take("NAME.g").await.properties.message_id().clone().unwrap().to_string();
+    assert_eq!([next_id().await, next_id().await], ids[..2]);
+    assert!(u128::from_str_radix(&next_id().await, 16).is_ok());
+}
+
+#[tokio::test]
+async fn a_return_fails_no_other_send_with_the_same_id() {
+    let fixture = Fixture::new().await;
+    let app = fixture.pair("rabbit: { routing-keys: bound }", "rabbit: { routing-key-from: 'header:to' }");
+    app.provision().await.unwrap();
+    let (sender, _service) = (app.sender("out").unwrap(), start(app).await);
+    let keys = ["bound", "stray", "bound"].repeat(20);
+    let address =
+        |(number, key): (usize, &&str)| Message::new("x").with_id(format!("id-{}", number % 2)).with_header("to", *key);
+    let results = sender.send_all(keys.iter().enumerate().map(address)).await;
+    let kinds: Vec<_> = results.into_iter().map(|result| result.err().map(|error| error.kind())).collect();
+    assert_eq!(kinds, [None, Some(ErrorKind::Unroutable), None].repeat(20));
+    fixture.until_depth("NAME.g", 40).await;
+}
+
+#[tokio::test]
 async fn a_routing_key_that_cannot_be_had_fails_that_send() {
     let fixture = Fixture::new().await;
     let app = fixture.pair("", "required-groups: g, rabbit: { routing-key-from: 'payload:to', persistent: false }");
