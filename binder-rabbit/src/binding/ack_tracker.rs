@@ -1,6 +1,7 @@
 //! Turns settlements into as few acknowledgements as possible.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::iter::from_fn;
 
 use binder_core::spi::Settlement;
 
@@ -9,6 +10,14 @@ use binder_core::spi::Settlement;
 pub(super) struct AckTracker {
     open: BTreeMap<u64, Entry>,
     unsettled: usize,
+    /// For each consumer whose replies must wait, its deliveries that are settled.
+    withheld: BTreeMap<u64, Withheld>,
+}
+
+#[derive(Debug, Default)]
+struct Withheld {
+    acks: BTreeSet<u64>,
+    returns: BTreeSet<u64>,
 }
 
 #[derive(Debug)]
@@ -50,6 +59,45 @@ impl AckTracker {
         self.open.values().filter(|entry| entry.consumer == consumer).count()
     }
 
+    pub(super) fn has_open(&self, consumer: u64) -> bool {
+        self.open.values().any(|entry| entry.consumer == consumer)
+    }
+
+    /// Keeps back the replies to this consumer's deliveries, until they are [released](Self::release).
+    pub(super) fn withhold(&mut self, consumer: u64) {
+        self.withheld.entry(consumer).or_default();
+    }
+
+    pub(super) fn withholds_acks(&self, consumer: u64) -> bool {
+        self.withheld.get(&consumer).is_some_and(|withheld| !withheld.acks.is_empty())
+    }
+
+    pub(super) fn withholds_returns(&self, consumer: u64) -> bool {
+        self.withheld.get(&consumer).is_some_and(|withheld| !withheld.returns.is_empty())
+    }
+
+    /// Gives at `most` so many replies, which must be sent in order, and goes on withholding the rest.
+    pub(super) fn release_some(&mut self, consumer: u64, most: usize) -> Vec<Reply> {
+        let mut withheld = self.withheld.remove(&consumer).unwrap_or_default();
+        let mut replies: Vec<_> = from_fn(|| withheld.returns.pop_first()).take(most).map(Reply::Requeue).collect();
+        if replies.len() < most {
+            self.acknowledge(&Vec::from_iter(withheld.acks.iter().copied()), &mut replies);
+            replies.truncate(most);
+            if let Some(Reply::Ack(last) | Reply::AckUpTo(last)) = replies.last() {
+                withheld.acks.retain(|tag| tag > last);
+            }
+        }
+        self.withheld.insert(consumer, withheld);
+        replies
+    }
+
+    /// Gives all the replies, and ends the withholding.
+    pub(super) fn release(&mut self, consumer: u64) -> Vec<Reply> {
+        let replies = self.release_some(consumer, usize::MAX);
+        self.withheld.remove(&consumer);
+        replies
+    }
+
     /// The replies must be sent in order. Without `requeue`, what is returned stays open until the channel closes.
     pub(super) fn settle(
         &mut self,
@@ -62,27 +110,33 @@ impl AckTracker {
             entry.unsettled -= 1;
             entry.returned |= settlement != Settlement::Ack;
             self.unsettled -= 1;
-            match (entry.unsettled, entry.returned) {
-                (0, false) => done.push(tag),
-                (0, true) if requeue => replies.push(Reply::Requeue(tag)),
+            match (entry.unsettled, entry.returned, self.withheld.get_mut(&entry.consumer)) {
+                (0, false, None) => done.push(tag),
+                (0, true, None) if requeue => replies.push(Reply::Requeue(tag)),
+                (0, false, Some(withheld)) => withheld.acks.extend([tag]),
+                (0, true, Some(withheld)) => withheld.returns.extend([tag]),
                 _ => continue,
             }
             self.open.remove(&tag);
         }
         done.sort_unstable();
-        let oldest_open = self.open.first_key_value().map_or(u64::MAX, |(tag, _)| *tag);
-        let (prefix, rest) = done.split_at(done.partition_point(|tag| *tag < oldest_open));
+        self.acknowledge(&done, &mut replies);
+        replies
+    }
+
+    /// One frame covers those of the sorted `tags` that come before all else that the broker waits for.
+    fn acknowledge(&self, tags: &[u64], replies: &mut Vec<Reply>) {
+        let withheld = self.withheld.values().flat_map(|withheld| [withheld.acks.first(), withheld.returns.first()]);
+        let oldest_awaited = withheld.flatten().chain(self.open.keys().next()).min().unwrap_or(&u64::MAX);
+        let (prefix, rest) = tags.split_at(tags.partition_point(|tag| tag < oldest_awaited));
         replies
             .extend(prefix.last().map(|last| if prefix.len() > 1 { Reply::AckUpTo(*last) } else { Reply::Ack(*last) }));
         replies.extend(rest.iter().copied().map(Reply::Ack));
-        replies
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use binder_core::spi::Settlement::{Ack, Return};
 
     use super::*;
@@ -100,6 +154,31 @@ mod tests {
         assert_eq!(replies, [Reply::AckUpTo(3), Reply::Ack(6)]);
         assert_eq!(tracker.settle([(5, Ack)], true), [Reply::Ack(5)]);
         assert_eq!(tracker.settle([(4, Ack)], true), [Reply::Ack(4)]);
+    }
+
+    #[test]
+    fn no_acknowledgement_covers_a_reply_that_is_withheld() {
+        let mut tracker = tracker_of(&[1; 4]);
+        (5..=8).for_each(|tag| tracker.enter(tag, 1, 1));
+        tracker.withhold(0);
+        let replies = tracker.settle([(1, Ack), (2, Return), (3, Ack), (4, Ack), (5, Ack), (6, Ack)], true);
+        assert_eq!(replies, [Reply::Ack(5), Reply::Ack(6)]);
+        assert_eq!((tracker.unsettled(), tracker.has_open(0)), (2, false));
+        assert_eq!(tracker.release(0), [Reply::Requeue(2), Reply::AckUpTo(4)]);
+        assert_eq!(tracker.settle([(7, Ack), (8, Ack)], true), [Reply::AckUpTo(8)]);
+    }
+
+    #[test]
+    fn withheld_replies_can_go_a_few_at_a_time() {
+        let mut tracker = tracker_of(&[1; 9]);
+        tracker.withhold(0);
+        let returns = [7, 8, 9].map(|tag| (tag, Return));
+        assert_eq!(tracker.settle([1, 2, 4, 5, 6].map(|tag| (tag, Ack)).into_iter().chain(returns), true), []);
+        assert_eq!(tracker.release_some(0, 2), [Reply::Requeue(7), Reply::Requeue(8)]);
+        assert_eq!(tracker.release_some(0, 2), [Reply::Requeue(9), Reply::AckUpTo(2)]);
+        assert_eq!(tracker.release_some(0, 2), [Reply::Ack(4), Reply::Ack(5)]);
+        assert_eq!(tracker.settle([(3, Ack)], true), []);
+        assert_eq!(tracker.release(0), [Reply::AckUpTo(6)]);
     }
 
     /// Plays the broker, which closes the channel over a tag that it does not wait for.

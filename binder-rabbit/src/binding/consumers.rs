@@ -4,16 +4,22 @@
 //! the sum of several consumers' prefetches, and it changes by adding and cancelling consumers.
 
 use std::collections::VecDeque;
+use std::future::ready;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use binder_core::{Error, ErrorKind, Result};
-use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt};
 use lapin::message::Delivery;
+use lapin::options::BasicConsumeOptions;
 use lapin::types::{FieldTable, ShortString};
 
 use crate::connection::Channel;
 use crate::errors::translate;
+
+/// The broker's answer to a cancellation.
+pub(super) type Cancellation = BoxFuture<'static, lapin::Result<()>>;
 
 pub(super) struct Consumers {
     queue: ShortString,
@@ -34,8 +40,16 @@ struct Consumer {
     number: u64,
     prefetch: usize,
     stream: lapin::Consumer,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Live,
+    /// It is no part of the window, and stays only for what it holds.
+    Retired,
     /// We cancelled it, so the end of its stream is no failure.
-    cancelled: bool,
+    Cancelled,
 }
 
 impl Consumers {
@@ -62,10 +76,10 @@ impl Consumers {
 
     /// How many are not cancelled.
     pub(super) fn count(&self) -> usize {
-        self.live().count()
+        self.consumers.iter().filter(|consumer| consumer.state != State::Cancelled).count()
     }
 
-    /// The sum of their prefetches.
+    /// The sum of the prefetches of those that are live.
     pub(super) fn prefetch(&self) -> usize {
         self.live().map(|consumer| consumer.prefetch).sum()
     }
@@ -85,10 +99,11 @@ impl Consumers {
     }
 
     fn live(&self) -> impl Iterator<Item = &Consumer> {
-        self.consumers.iter().filter(|consumer| !consumer.cancelled)
+        self.consumers.iter().filter(|consumer| consumer.state == State::Live)
     }
 
-    fn waiting(&self, number: u64) -> usize {
+    /// How many of the gathered deliveries came through this consumer.
+    pub(super) fn waiting(&self, number: u64) -> usize {
         self.arrived.iter().filter(|(consumer, _)| *consumer == number).count()
     }
 
@@ -99,14 +114,14 @@ impl Consumers {
         self.cancel(channel, &others).await
     }
 
-    /// Makes the prefetches add up to `window`. The least loaded consumers go first, because the broker stops counting
-    /// what a cancelled one holds.
+    /// Makes the prefetches add up to `window`, but for the consumers that it gives, which are to be dismissed. The least
+    /// loaded go first, because what a dismissed one holds is outside the window.
     pub(super) async fn resize(
         &mut self,
         channel: &Channel,
         window: usize,
         load_of: impl Fn(u64) -> usize,
-    ) -> Result<()> {
+    ) -> Result<Vec<u64>> {
         let mut kept: Vec<_> = self.live().map(|it| (it.number, it.prefetch)).collect();
         let mut total = self.prefetch();
         let mut surplus = Vec::new();
@@ -123,29 +138,61 @@ impl Consumers {
             self.add(channel, prefetch).await?;
             total += usize::from(prefetch);
         }
-        self.cancel(channel, &surplus).await
+        Ok(surplus)
     }
 
-    async fn cancel(&mut self, channel: &Channel, numbers: &[u64]) -> Result<()> {
-        for consumer in self.consumers.iter_mut().filter(|consumer| numbers.contains(&consumer.number)) {
-            consumer.cancelled = true;
-            let cancelled = channel.basic_cancel(consumer.stream.tag(), Default::default()).await;
-            cancelled.map_err(|error| channel.failure(error))?;
+    pub(super) async fn cancel(&mut self, channel: &Channel, numbers: &[u64]) -> Result<()> {
+        for number in numbers {
+            self.start_cancelling(channel, *number).await.map_err(|error| channel.failure(error))?;
         }
         Ok(())
+    }
+
+    pub(super) fn start_cancelling(&mut self, channel: &Channel, number: u64) -> Cancellation {
+        self.consumers.iter_mut().filter(|it| it.number == number).for_each(|it| it.state = State::Cancelled);
+        let (channel, tag) = (lapin::Channel::clone(channel), self.tag(number));
+        let mut answer = async move { channel.basic_cancel(tag, Default::default()).await }.boxed();
+        // The first poll queues the frame.
+        (&mut answer).now_or_never().map_or(answer, |outcome| ready(outcome).boxed())
+    }
+
+    /// Takes a consumer out of the window, and says whether the broker may send it more. `load` counts the open
+    /// deliveries that it has had taken.
+    pub(super) fn retire(&mut self, number: u64, load: usize) -> bool {
+        let held = load + self.waiting(number);
+        self.consumers.iter_mut().find(|consumer| consumer.number == number).is_some_and(|consumer| {
+            consumer.state = State::Retired;
+            held < consumer.prefetch
+        })
+    }
+
+    /// Starts a cancelled consumer of a quorum queue again, as retired. The queue counts what it still holds against its
+    /// prefetch. It asks for no answer, since a late delivery could overtake that, and lapin would drop the delivery.
+    pub(super) fn revive(&mut self, channel: &Channel, number: u64) -> Result<()> {
+        channel.basic_qos(1, Default::default()).now_or_never().transpose().map_err(|error| channel.failure(error))?;
+        let options = BasicConsumeOptions { nowait: true, ..Default::default() };
+        let stream = channel.basic_consume(self.queue.clone(), self.tag(number), options, self.arguments.clone());
+        let unanswered = || Error::new(ErrorKind::Connection, "a consumer could not be started again");
+        let stream = stream.now_or_never().ok_or_else(unanswered)?.map_err(|error| channel.failure(error))?;
+        self.consumers.push(Consumer { number, prefetch: 1, stream, state: State::Retired });
+        Ok(())
+    }
+
+    fn tag(&self, number: u64) -> ShortString {
+        ShortString::truncated(format!("{}#{number}", self.tag_prefix))
     }
 
     pub(super) async fn add(&mut self, channel: &Channel, prefetch: u16) -> Result<()> {
         let (number, queue) = (self.started, &self.queue);
         self.started += 1;
-        let tag = ShortString::truncated(format!("{}#{number}", self.tag_prefix));
+        let tag = self.tag(number);
         let asked = Instant::now();
         channel.basic_qos(prefetch, Default::default()).await.map_err(|error| channel.failure(error))?;
         self.round_trip = Some(asked.elapsed().min(self.round_trip.unwrap_or(Duration::MAX)));
         let stream = channel.basic_consume(queue.clone(), tag, Default::default(), self.arguments.clone()).await;
         let stream =
             stream.map_err(|error| translate(format!("cannot consume from queue {:?}", queue.as_str()), error))?;
-        self.consumers.push(Consumer { number, prefetch: prefetch.into(), stream, cancelled: false });
+        self.consumers.push(Consumer { number, prefetch: prefetch.into(), stream, state: State::Live });
         Ok(())
     }
 
@@ -180,7 +227,7 @@ impl Consumers {
                         continue;
                     }
                     Some(Err(error)) => outcome = Err(channel.failure(error)),
-                    None if consumer.cancelled => {}
+                    None if consumer.state == State::Cancelled => {}
                     None => {
                         outcome = Err(channel.connection.loss().unwrap_or_else(|| cancelled_by_broker(&self.queue)))
                     }

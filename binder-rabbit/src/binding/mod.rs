@@ -6,6 +6,7 @@ mod consumers;
 mod copies;
 mod read_ahead;
 mod redelivery;
+mod retirement;
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use self::ack_batch::AckBatch;
 use self::ack_tracker::{AckTracker, Reply};
 use self::consumers::Consumers;
 use self::redelivery::{RedeliveryCounter, on_copy};
+use self::retirement::Retiree;
 use crate::connection::{Channel, Connections, SAFE_TO_CLOSE_AFTER};
 use crate::options::QueueType;
 use crate::plan;
@@ -31,6 +33,7 @@ use crate::wire::{self, MAX_BATCH_SIZE};
 
 pub(crate) struct RabbitBinding {
     consumers: Consumers,
+    retirees: Vec<Retiree>,
     channel: Channel,
     connections: Arc<Connections>,
     queue: Queue,
@@ -46,11 +49,12 @@ pub(crate) struct RabbitBinding {
     single_active: bool,
     /// `None` where it was neither configured nor worth finding out.
     queue_type: Option<QueueType>,
-    /// `None` until reading ahead needs to know.
-    is_classic: Option<bool>,
+    /// `None` until a change of consumers needs to know.
+    found_type: Option<Option<QueueType>>,
     is_copying_refused: bool,
     counter: Option<RedeliveryCounter>,
-    /// Since intake stopped. The queue answers a cancellation only after the settlements before it.
+    /// Since intake stopped. The queue answers a cancellation only after the settlements before it, so of a retiree's
+    /// only the last count.
     recently_settled: usize,
     max_expanded_size: usize,
     last_route: Arc<str>,
@@ -99,6 +103,7 @@ impl RabbitBinding {
         }
         Ok(Self {
             consumers,
+            retirees: Vec::new(),
             channel,
             connections: connections.clone(),
             warnings: spec.warnings.clone(),
@@ -108,7 +113,7 @@ impl RabbitBinding {
             window: slot.window,
             single_active: topology.single_active,
             queue_type,
-            is_classic: queue_type.map(|it| it == QueueType::Classic),
+            found_type: queue_type.map(Some),
             is_copying_refused: false,
             counter,
             recently_settled: 0,
@@ -126,6 +131,10 @@ impl RabbitBinding {
             self.reply_to_settled()?;
         }
         self.consumers.gather(&self.channel, context)?;
+        if !self.retirees.is_empty() {
+            self.return_arrivals_if_stopped()?;
+            self.tend_retirees(context)?;
+        }
         let before = into.len();
         into.append(&mut self.undelivered);
         loop {
@@ -144,7 +153,8 @@ impl RabbitBinding {
             }
         }
         let received = into.len() > before;
-        if received || self.consumers.is_empty() { Poll::Ready(Ok(received)) } else { Poll::Pending }
+        let is_over = self.consumers.is_empty() && self.retirees.is_empty();
+        if received || is_over { Poll::Ready(Ok(received)) } else { Poll::Pending }
     }
 
     /// Appends the messages of a delivery, unless a counted copy is to take its place.
@@ -174,6 +184,31 @@ impl RabbitBinding {
     fn settle_own(&mut self, messages: &[Delivery], settlement: Settlement) {
         let settlements: Vec<_> = messages.iter().map(|message| (message.tag, settlement)).collect();
         self.acks.add(&settlements, self.window);
+    }
+
+    fn return_arrivals_if_stopped(&mut self) -> Result<()> {
+        let mut returns = Vec::new();
+        while self.window == 0
+            && let Some((consumer, raw)) = self.consumers.take()
+        {
+            self.tracker.enter(raw.delivery_tag, consumer, 1);
+            returns.push((raw.delivery_tag, Settlement::Return));
+        }
+        self.tracker.settle(returns, true).into_iter().try_for_each(|reply| self.reply(reply))
+    }
+
+    async fn resize(&mut self, window: usize) -> Result<()> {
+        self.finish_cancelling().await?;
+        let surplus = self.consumers.resize(&self.channel, window, |consumer| self.tracker.load_of(consumer)).await?;
+        self.dismiss(&surplus).await
+    }
+
+    /// It asks the broker once, and only now, since most bindings never need to know.
+    async fn find_type(&mut self) -> Result<Option<QueueType>> {
+        if self.found_type.is_none() {
+            self.found_type = Some(queue_type::of(&self.connections, &self.queue).await?);
+        }
+        Ok(self.found_type.flatten())
     }
 
     fn reply_to_settled(&mut self) -> Result<()> {
@@ -227,7 +262,9 @@ impl Binding for RabbitBinding {
     }
 
     async fn settle(&mut self, settlements: &[(u64, Settlement)]) -> Result<()> {
-        self.recently_settled = self.recently_settled.saturating_add(settlements.len());
+        if self.retirees.is_empty() {
+            self.recently_settled = self.recently_settled.saturating_add(settlements.len());
+        }
         if self.acks.add(settlements, self.window) {
             self.reply_to_settled()?;
         }
@@ -245,7 +282,7 @@ impl Binding for RabbitBinding {
         if self.consumers.prefetch() == 0 {
             return self.consume_if_room().await;
         }
-        self.consumers.resize(&self.channel, self.window, |consumer| self.tracker.load_of(consumer)).await
+        self.resize(self.window).await
     }
 
     fn round_trip(&self) -> Option<Duration> {
@@ -254,10 +291,12 @@ impl Binding for RabbitBinding {
 
     async fn adapt_window(&mut self, window: usize) -> Result<()> {
         self.window = window.max(1);
+        self.finish_cancelling().await?;
         self.replace_consumer().await
     }
 
     async fn give_back(&mut self, unstarted: &mut Vec<Delivery>) -> Result<()> {
+        self.finish_cancelling().await?;
         self.return_unstarted(unstarted).await
     }
 
@@ -271,17 +310,15 @@ impl Binding for RabbitBinding {
         if self.single_active {
             return Ok(());
         }
-        self.consumers.resize(&self.channel, 0, |_| 0).await?;
         self.recently_settled = 0;
+        self.resize(0).await?;
         self.gather_now()?;
-        while let Some((_, raw)) = self.consumers.take() {
-            self.reply(Reply::Requeue(raw.delivery_tag))?;
-        }
-        Ok(())
+        self.return_arrivals_if_stopped()
     }
 
     async fn close(mut self: Box<Self>) -> Result<()> {
         self.reply_to_settled()?;
+        self.release_replies().await?;
         if self.queue_type != Some(QueueType::Classic) && self.recently_settled > SAFE_TO_CLOSE_AFTER {
             self.consumers.add(&self.channel, 1).await?;
         }

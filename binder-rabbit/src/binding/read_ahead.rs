@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::RabbitBinding;
 use super::copies::{are_others_waiting, write_copies};
 use crate::options::QueueType;
-use crate::topology::{Lifetime, queue_type};
+use crate::topology::Lifetime;
 use crate::wire::MAX_BATCH_SIZE;
 
 /// A consumer with room that gets nothing for this long, beside a round trip, has an empty queue.
@@ -29,18 +29,19 @@ impl RabbitBinding {
             if self.queue.lifetime != Lifetime::Durable || (window > prefetch && self.is_classic().await?) {
                 return self.consumers.replace(&self.channel, window).await;
             }
-            self.cancel_consumer().await?;
+            self.dismiss_consumer().await?;
         }
         self.consume_if_room().await
     }
 
-    /// The broker does not count what a cancelled consumer holds, so its successor starts only when there is room.
+    /// What a dismissed consumer holds is outside the window, so its successor starts only when there is room.
     pub(super) async fn consume_if_room(&mut self) -> Result<()> {
         let arrived = self.consumers.arrived();
         // Counted copies make room without a settlement, and so without another call of this.
         let may_make_room = self.counter.as_ref().is_some_and(|counter| arrived > 0 || counter.is_busy());
         let has_room = self.tracker.unsettled() + arrived < self.window || (may_make_room && self.window > 0);
         if has_room && self.consumers.prefetch() == 0 {
+            self.finish_cancelling().await?;
             self.consumers.replace(&self.channel, self.window).await?;
         }
         Ok(())
@@ -54,7 +55,7 @@ impl RabbitBinding {
         if needs_copies && !self.are_copies_of_use().await? {
             return Ok(());
         }
-        self.cancel_consumer().await?;
+        self.dismiss_consumer().await?;
         unstarted.sort_unstable_by_key(|delivery| delivery.tag);
         let newest_offered = unstarted.last().map(|delivery| delivery.tag);
         unstarted.append(&mut self.undelivered);
@@ -106,7 +107,7 @@ impl RabbitBinding {
 
     /// A quorum queue takes back what is on its way to a consumer that is cancelled, and counts that as a delivery. No
     /// acknowledgement goes out meanwhile, so nothing is on its way once the consumer is full or the queue is empty.
-    async fn cancel_consumer(&mut self) -> Result<()> {
+    async fn dismiss_consumer(&mut self) -> Result<()> {
         if !self.is_classic().await? {
             let quiet = QUIET + self.consumers.round_trip();
             self.gather_now()?;
@@ -115,7 +116,7 @@ impl RabbitBinding {
             {
             }
         }
-        self.consumers.resize(&self.channel, 0, |_| 0).await?;
+        self.resize(0).await?;
         self.gather_now()
     }
 
@@ -128,11 +129,7 @@ impl RabbitBinding {
         .await
     }
 
-    /// It asks the broker once, and only now, since most bindings never need to know.
     async fn is_classic(&mut self) -> Result<bool> {
-        if self.is_classic.is_none() {
-            self.is_classic = Some(queue_type::of(&self.connections, &self.queue).await? == Some(QueueType::Classic));
-        }
-        Ok(self.is_classic == Some(true))
+        Ok(self.find_type().await? == Some(QueueType::Classic))
     }
 }

@@ -68,6 +68,11 @@ impl AmqpConnection {
         self.version >= Some(Version(4, 3))
     }
 
+    /// From 4.3 a quorum queue that loses a node also takes back what the cancelled consumers of that node hold.
+    pub(crate) fn recovers_from_cancelled_consumers(&self) -> bool {
+        self.version >= Some(Version(4, 3))
+    }
+
     pub(crate) fn frame_max(&self) -> usize {
         self.client.configuration().frame_max() as usize
     }

@@ -149,6 +149,31 @@ async fn a_quorum_queue_gets_every_acknowledgement_of_a_drain() {
 }
 
 #[tokio::test]
+async fn a_drain_on_a_quorum_queue_returns_each_job_once_and_acknowledges_while_others_run() {
+    let fixture = Fixture::new().await;
+    let keys = "concurrency: 2, prefetch: 256, drain-timeout: 5m, rabbit: { queue-type: quorum }";
+    fixture.send(fixture.pair(keys, "required-groups: g"), numbered(300)).await;
+    let mut worker = Worker::held(fixture.pair(keys, "")).await;
+    worker.texts(2).await;
+    fixture.until_depth("NAME.g", 300 - 256).await;
+    let finish_one_by_one = async {
+        fixture.until_depth("NAME.g", 298).await;
+        worker.let_through(1);
+        eventually("the first acknowledgement", async || fixture.listing("queues/%2F/NAME.g").await["messages"] == 299)
+            .await;
+        assert_eq!(fixture.depth("NAME.g").await, 298, "the acknowledgement brought another job");
+        worker.let_through(1);
+    };
+    tokio::join!(worker.service.stop("in"), finish_one_by_one).0.unwrap();
+    for _ in 0..298 {
+        let job = fixture.take("NAME.g").await;
+        let returns = job.properties.headers().as_ref().and_then(|it| it.inner().get("x-delivery-count").cloned());
+        assert!(returns.is_none_or(|count| count.as_long_long_int().is_some_and(|count| count <= 1)));
+    }
+    assert_eq!(fixture.depth("NAME.g").await, 0);
+}
+
+#[tokio::test]
 async fn a_queue_in_exclusive_use_is_waited_for() {
     let fixture = Fixture::new().await;
     fixture.pair("", "").provision().await.unwrap();

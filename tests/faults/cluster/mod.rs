@@ -4,6 +4,7 @@ mod addresses;
 pub(crate) mod deliveries;
 mod destination;
 mod fault;
+mod held_jobs;
 mod in_process;
 mod injection;
 pub(crate) mod plan;
@@ -28,6 +29,7 @@ pub(crate) enum Scenario {
     RollingDeployment,
     AnotherPartitionMoves,
     PartitionsAdded,
+    HeldJobs,
     Waiting,
 }
 
@@ -42,6 +44,7 @@ impl Scenario {
             Scenario::RollingDeployment => running_jobs::rolling_deployment(cluster).await,
             Scenario::AnotherPartitionMoves => running_jobs::another_partition_moves(cluster).await,
             Scenario::PartitionsAdded => running_jobs::partitions_added(cluster).await,
+            Scenario::HeldJobs => held_jobs::come_back_when_their_node_dies(cluster).await,
             Scenario::Waiting => waiting::run(Site::Cluster(cluster)).await,
         }
     }
@@ -79,6 +82,7 @@ pub(crate) fn scenarios(broker: Broker) -> Vec<(&'static str, Scenario)> {
             ("connected_node_killed", one(Fault::Kill(Target::Connected))),
             ("connected_node_frozen", one(Fault::Freeze(Target::Connected))),
             ("connected_node_cut_off", one(Fault::CutOff(Target::Connected))),
+            ("jobs_held_through_a_drain_or_a_change_of_window_come_back", Scenario::HeldJobs),
         ]),
         Broker::Kafka => scenarios.extend([
             ("coordinator_killed", one(Fault::Kill(Target::Coordinator))),

@@ -9,10 +9,6 @@ use super::roles::PARKED;
 use crate::single_node::short_heartbeats;
 use crate::worker::app;
 
-/// `prefetch: auto` changes its window on RabbitMQ by cancelling consumers, and a quorum queue does not take back what a
-/// cancelled one holds when its node dies.
-const CONSUMER: &str = "max-attempts: 1, prefetch: 16";
-
 pub(crate) enum Site<'a> {
     Single(Broker, &'a PrivateBroker),
     Cluster(&'a Cluster),
@@ -40,7 +36,9 @@ impl Site<'_> {
         let destination = fresh("reminders");
         let shared = format!("destination: {destination}, partition-count: 2, max-delay: {}s", PARKED.as_secs());
         let consumer = |group, queue| {
-            format!("{shared}, group: {destination}-{group}, consumer: {{ {CONSUMER}, rabbit.queue-type: {queue} }}")
+            format!(
+                "{shared}, group: {destination}-{group}, consumer: {{ max-attempts: 1, rabbit.queue-type: {queue} }}"
+            )
         };
         let (failing, bystander) = (consumer("failing", "quorum"), consumer("bystander", bystanders_queue));
         let bindings = format!(

@@ -26,6 +26,15 @@ impl<F: Fn() -> Command> Rabbit<F> {
         self.evaluate(&question).await?.parse().ok()
     }
 
+    pub(super) async fn prefetches(&self, queue: &str) -> Option<Vec<usize>> {
+        let question = format!(
+            r#"{{ok, Queue}} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, <<"{queue}">>)),
+            list_to_tuple([element(4, Consumer) || Consumer <- rabbit_amqqueue:consumers(Queue)])."#
+        );
+        let answer = self.evaluate(&question).await?;
+        answer.split(['{', ',', ' ', '}']).filter(|word| !word.is_empty()).map(|word| word.parse().ok()).collect()
+    }
+
     pub(super) async fn take_leadership(&self, queue: &str) -> Option<()> {
         let order = format!(
             "Here = {{'%2F_{queue}', node()}}, {{ok, _, Leader}} = ra:members(Here), ra:transfer_leadership(Leader, Here)."

@@ -59,6 +59,13 @@ impl Cluster {
         .await
     }
 
+    /// The prefetch of each consumer of a RabbitMQ queue, but for those that are cancelled.
+    pub async fn prefetches(&self, queue: &str) -> Vec<usize> {
+        assert_eq!(self.broker, Broker::Rabbit);
+        let ask = async || self.rabbit(self.live_node()).prefetches(queue).await;
+        eventually_some(&format!("the consumers of {queue}"), ask).await
+    }
+
     /// Makes `to` the partition's leader, and waits until it is. Pulsar moves the other topics of its bundle with it.
     pub async fn move_leader(&self, name: &str, partition: usize, to: Node) {
         eventually(&format!("partition {partition} of {name} to move to node {to}"), async || {
