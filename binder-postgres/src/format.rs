@@ -64,6 +64,20 @@ impl<'a> Record<'a> {
     }
 }
 
+/// About how many bytes a message's row has, without encoding it.
+pub(crate) fn rough_size(message: &Message) -> usize {
+    let header = |(name, value): (&str, &HeaderValue)| {
+        name.len()
+            + match value {
+                HeaderValue::Text(text) => text.len(),
+                HeaderValue::Bytes(bytes) => bytes.len(),
+                HeaderValue::Json(json) => json.to_string().len(),
+                _ => 0,
+            }
+    };
+    message.payload().len() + message.key().map_or(0, Bytes::len) + message.headers().iter().map(header).sum::<usize>()
+}
+
 fn encode_headers(message: &Message) -> Result<(Option<String>, Option<String>)> {
     if message.headers().is_empty() && message.id().is_none() {
         return Ok((None, None));

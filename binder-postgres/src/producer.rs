@@ -8,9 +8,10 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use crate::database::Database;
+use crate::format::rough_size;
 use crate::insert::{Audience, insert};
 
-pub(crate) const MAX_BATCH: usize = 2048;
+pub(crate) const MAX_BATCH: usize = 4096;
 const MAX_BATCH_BYTES: usize = 4 << 20;
 
 type Pending = (Outgoing, Receipt);
@@ -133,7 +134,7 @@ fn batch_size(queue: &VecDeque<Pending>) -> usize {
     let (first, mut bytes) = (queue.front().and_then(address), 0);
     let fits = |send: &&Pending| {
         let had_room = bytes < MAX_BATCH_BYTES;
-        bytes += send.0.message().payload().len();
+        bytes += rough_size(send.0.message());
         had_room && address(send) == first
     };
     queue.iter().take(MAX_BATCH).take_while(fits).count()

@@ -48,7 +48,7 @@ CREATE TABLE {schema}.cursors (
     floors      bigint[] NOT NULL DEFAULT '{}',
     seen_id     bigint NOT NULL DEFAULT 0,
     final_id    bigint NOT NULL DEFAULT 0,
-    -- This id becomes `final_id` when all transactions older than `pending_xid` have ended.
+    -- This id becomes `final_id` when all senders' transactions older than `pending_xid` have ended.
     pending_id  bigint NOT NULL DEFAULT 0,
     pending_xid xid8
 ) WITH (fillfactor = 20, autovacuum_vacuum_scale_factor = 0, vacuum_truncate = false);
@@ -81,6 +81,7 @@ CREATE FUNCTION {schema}.send(
 ) RETURNS text LANGUAGE plpgsql SET search_path = {schema}, pg_temp AS $$
 DECLARE
     message_id text := coalesce(id, headers ->> 'multibinder-id', gen_random_uuid()::text);
+    all_headers text := coalesce(headers, '{}') || jsonb_build_object('multibinder-id', message_id);
 BEGIN
     IF jsonb_typeof(headers) <> 'object' THEN
         RAISE invalid_parameter_value USING MESSAGE = 'headers must be a JSON object';
@@ -88,14 +89,13 @@ BEGIN
         RAISE invalid_parameter_value USING MESSAGE = 'an id must be 1 to 255 bytes, without control characters';
     ELSIF payload IS NULL AND key IS NULL THEN
         RAISE null_value_not_allowed USING MESSAGE = 'a null payload is a tombstone, which needs a key';
-    ELSIF octet_length(payload) > 64 << 20 THEN
+    ELSIF coalesce(octet_length(payload), 0) + coalesce(octet_length(key), 0) + octet_length(all_headers) > 64 << 20 THEN
         RAISE program_limit_exceeded USING MESSAGE = 'a message may have 64 MiB at most';
     END IF;
     -- The transaction must have its id before the message has one: see `cursors`.
     PERFORM pg_current_xact_id();
     INSERT INTO messages (group_id, lane, key, content_type, headers, payload)
-    SELECT g.id, 0, convert_to(send.key, 'UTF8'), send.content_type,
-        (coalesce(send.headers, '{}') || jsonb_build_object('multibinder-id', message_id))::json, send.payload
+    SELECT g.id, 0, convert_to(send.key, 'UTF8'), send.content_type, all_headers::json, send.payload
     FROM groups g WHERE g.destination = send.destination;
     IF NOT FOUND THEN
         RAISE undefined_object USING
@@ -205,6 +205,19 @@ BEGIN
     END IF;
 END $$;
 
+-- Whether a transaction older than this one has written to `messages` and is still open. It costs more than a look at
+-- the snapshot, but lets cursors move on beside a long transaction that sends nothing.
+CREATE FUNCTION {schema}._has_older_sender(than xid8) RETURNS boolean LANGUAGE plpgsql STRICT AS $$
+DECLARE
+    older xid[] := ARRAY(SELECT x::xid FROM pg_snapshot_xip(pg_current_snapshot()) x WHERE x < than);
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM pg_locks GROUP BY virtualtransaction
+        HAVING bool_or(transactionid = ANY (older))
+            AND bool_or(relation = 'messages'::regclass AND mode = 'RowExclusiveLock')
+    );
+END $$;
+
 -- Records what a member holds, and leases it up to `the_room` more. It gives no row if the member is no more.
 --
 -- The payloads are read afterwards, so that a client that stops reading cannot keep the group locked.
@@ -246,7 +259,9 @@ BEGIN
     IF has_returned THEN
         place.floors := '{}';
     END IF;
-    IF place.pending_xid < pg_snapshot_xmin(pg_current_snapshot()) THEN
+    IF place.pending_xid < pg_snapshot_xmin(pg_current_snapshot())
+        OR place.seen_id - place.pending_id > 1000 AND NOT _has_older_sender(place.pending_xid)
+    THEN
         place.final_id := place.pending_id;
         place.pending_xid := NULL;
     END IF;

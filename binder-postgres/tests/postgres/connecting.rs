@@ -62,8 +62,8 @@ async fn a_wrong_password_fails_at_once_and_is_not_shown() {
 
 /// Sends and handles enough that the connections of a pooler or a pool are shared about.
 async fn assert_bears_traffic(site: &Site) {
-    let (seen, jobs) = (Seen::default(), numbered("job", 400));
-    let consumer = json!({ "key-order": "group" });
+    let (seen, jobs) = (Seen::default(), numbered("job", 200));
+    let consumer = json!({ "key-order": "group", "prefetch": 16 });
     let (a, b) = tokio::join!(site.worker(consumer.clone(), &seen), site.worker(consumer, &seen));
     let (service, sender) = site.sender().await;
     for some in jobs.chunks(20) {

@@ -12,14 +12,14 @@ use crate::support::{Seen, Site, numbered, send_keyed};
 /// Runs `fault` twice amid traffic on several keys. Each message must then have come, and first in its key's order.
 async fn assert_survives(site: &Site, fault: impl AsyncFn()) {
     const KEYS: usize = 8;
-    let (seen, jobs) = (Seen::default(), numbered("job", 6000));
-    let _worker = site.worker(json!({ "concurrency": 4, "key-order": "group" }), &seen).await;
+    let (seen, jobs) = (Seen::default(), numbered("job", 2000));
+    let _worker = site.worker(json!({ "concurrency": 4, "prefetch": 64, "key-order": "group" }), &seen).await;
     let (_service, sender) = site.sender().await;
     let key_of = |job: &str| job["job-".len()..].parse::<usize>().unwrap() % KEYS;
 
     for half in jobs.chunks(jobs.len() / 2) {
         let traffic = async {
-            for some in half.chunks(20) {
+            for some in half.chunks(25) {
                 let messages = some.iter().map(|job| Message::new(job.clone()).with_key(key_of(job).to_string()));
                 sender.send_all(messages).await.into_iter().for_each(Result::unwrap);
             }

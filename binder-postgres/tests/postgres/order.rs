@@ -14,23 +14,28 @@ use crate::support::{Seen, Site, numbered, send_keyed, start, superuser};
 #[tokio::test]
 async fn a_row_that_commits_long_after_later_ones_is_delivered_in_its_keys_order() {
     let (site, seen) = (Site::new(), Seen::default());
-    let _worker = site.worker(json!({ "key-order": "group" }), &seen).await;
+    let _worker = site.worker(json!({ "key-order": "group", "prefetch": 256 }), &seen).await;
     let (_service, sender) = site.sender().await;
     let mut connection = superuser().await;
     let mut late = connection.begin().await.unwrap();
     late.execute(site.sql("SELECT {schema}.send('jobs', 'late', key => 'account')")).await.unwrap();
 
+    let mut other_connection = superuser().await;
+    let mut unrelated = other_connection.begin().await.unwrap();
+    unrelated.execute("SELECT pg_current_xact_id()").await.unwrap();
+
     // Each round gives the cursor a chance to pass the row.
     for round in 1..=5 {
-        send_keyed(&sender, "other", &numbered("later", 100)).await;
-        seen.until(100 * round).await;
+        send_keyed(&sender, "other", &numbered("later", 400)).await;
+        seen.until(400 * round).await;
     }
     late.commit().await.unwrap();
     sender.send(Message::new("next").with_key("account")).await.unwrap();
-    assert_eq!(seen.until(502).await[500..], ["late", "next"]);
+    assert_eq!(seen.until(2002).await[2000..], ["late", "next"]);
 
-    // Scans then start past all that is gone.
-    site.until_count("cursors WHERE floors[0] > 500", 1).await;
+    // Scans then start past what is gone, although a transaction that has sent nothing is still open.
+    site.until_count("cursors WHERE floors[0] > 1000", 1).await;
+    unrelated.commit().await.unwrap();
 }
 
 #[tokio::test]
