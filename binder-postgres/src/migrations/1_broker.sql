@@ -260,7 +260,7 @@ BEGIN
         place.floors := '{}';
     END IF;
     IF place.pending_xid < pg_snapshot_xmin(pg_current_snapshot())
-        OR place.seen_id - place.pending_id > 1000 AND NOT _has_older_sender(place.pending_xid)
+        OR place.seen_id - place.final_id > 10000 AND NOT _has_older_sender(place.pending_xid)
     THEN
         place.final_id := place.pending_id;
         place.pending_xid := NULL;

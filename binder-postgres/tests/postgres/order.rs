@@ -24,17 +24,20 @@ async fn a_row_that_commits_long_after_later_ones_is_delivered_in_its_keys_order
     let mut unrelated = other_connection.begin().await.unwrap();
     unrelated.execute("SELECT pg_current_xact_id()").await.unwrap();
 
+    // As if other destinations had been busy, which makes the cursor ask what the open transactions have done.
+    site.execute("SELECT setval('{schema}.messages_id_seq', 100000)").await;
+
     // Each round gives the cursor a chance to pass the row.
     for round in 1..=5 {
-        send_keyed(&sender, "other", &numbered("later", 400)).await;
-        seen.until(400 * round).await;
+        send_keyed(&sender, "other", &numbered("later", 100)).await;
+        seen.until(100 * round).await;
     }
     late.commit().await.unwrap();
     sender.send(Message::new("next").with_key("account")).await.unwrap();
-    assert_eq!(seen.until(2002).await[2000..], ["late", "next"]);
+    assert_eq!(seen.until(502).await[500..], ["late", "next"]);
 
     // Scans then start past what is gone, although a transaction that has sent nothing is still open.
-    site.until_count("cursors WHERE floors[0] > 1000", 1).await;
+    site.until_count("cursors WHERE floors[0] > 100000", 1).await;
     unrelated.commit().await.unwrap();
 }
 
