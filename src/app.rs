@@ -466,5 +466,7 @@ fn built_in() -> Registry {
     let registry = registry.with(binder_kafka::Kafka::new());
     #[cfg(feature = "pulsar")]
     let registry = registry.with(binder_pulsar::Pulsar::new());
+    #[cfg(feature = "postgres")]
+    let registry = registry.with(binder_postgres::Postgres::new());
     registry
 }

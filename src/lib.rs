@@ -21,6 +21,7 @@
 //! | `rabbit` (default) | the RabbitMQ binder |
 //! | `kafka` | the Kafka binder, which compiles librdkafka |
 //! | `pulsar` | the Pulsar binder, which needs `protoc` |
+//! | `postgres` | the PostgreSQL binder, with the outbox and the inbox |
 //! | `opentelemetry` | W3C trace context, from `tracing` spans to messages and back |
 //! | `tower` | handlers in tower's layers, and its services as handlers |
 
@@ -38,11 +39,18 @@ pub use binder_core::{
     Reply, Report, Result, Role, Router, Sender, Senders, Service, State, To, Variant, batch, blocking, route, testing,
 };
 
+/// PostgreSQL: a handler's transaction, and the binder for a pool of your own.
+#[cfg(feature = "postgres")]
+pub mod postgres {
+    pub use binder_postgres::{Postgres, Tx, sqlx};
+}
+
 /// Makes the manual's examples doctests.
 #[cfg(doctest)]
 mod manual {
     macro_rules! pages {
-        ($($name:ident = $path:literal,)*) => {$(
+        ($($(#[$only:meta])? $name:ident = $path:literal,)*) => {$(
+            $(#[$only])?
             #[doc = include_str!($path)]
             mod $name {}
         )*};
@@ -53,6 +61,7 @@ mod manual {
         configuration = "../docs/configuration.md",
         handlers = "../docs/handlers.md",
         operations = "../docs/operations.md",
+        #[cfg(feature = "postgres")]
         outbox_and_inbox = "../docs/outbox-and-inbox.md",
         requests = "../docs/requests.md",
         routing = "../docs/routing.md",

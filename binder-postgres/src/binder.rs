@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use binder_core::Result;
 use binder_core::spi::{
-    Binder, BinderSpec, Binding, Connection, ConnectionState, ConsumerSpec, DeadLetters, Figure, IoThread, Producer,
-    ProducerSpec, Purpose, ReplyHeaders, ReplyInbox, Slot, async_trait,
+    Binder, BinderSpec, Binding, Connection, ConnectionState, ConsumerSpec, DeadLetters, Figure, Inbox, IoThread,
+    Native, Producer, ProducerSpec, Purpose, ReplyHeaders, ReplyInbox, Slot, async_trait,
 };
 use sqlx::PgPool;
 use tokio::runtime::Handle;
@@ -16,9 +16,11 @@ use crate::database::{Database, new_pool};
 use crate::dead_letters::Reader;
 use crate::errors::closed;
 use crate::groups::{self, DEAD_LETTERS, dead_letter_destination};
+use crate::inbox::PostgresInbox;
 use crate::insert::Audience;
 use crate::keeper::{Keeper, Line};
 use crate::options::{self, Options};
+use crate::outbox::Outbox;
 use crate::producer::{PostgresProducer, Route};
 use crate::{janitor, migrations, status};
 
@@ -152,6 +154,15 @@ impl Binder for PostgresBinder {
 
     async fn dead_letters(&self, spec: &ConsumerSpec, _: Purpose) -> Result<Box<dyn DeadLetters>> {
         Ok(Box::new(Reader::open(&self.database, spec).await?))
+    }
+
+    async fn inbox(&self, spec: &ConsumerSpec, retention: Duration) -> Result<Arc<dyn Inbox>> {
+        self.ensure_schema().await?;
+        Ok(Arc::new(PostgresInbox::new(&self.database, !self.owns_pool, spec, retention)))
+    }
+
+    fn outbox(&self) -> Option<Native> {
+        Some(Native::new(Outbox(self.database.schema.clone())))
     }
 
     async fn close(&self) {

@@ -43,6 +43,11 @@ pub(crate) fn new_pool(address: PgConnectOptions, max_connections: u32) -> PgPoo
         .connect_lazy_with(address)
 }
 
+/// Limits the time of statements that are not on the binder's own connections.
+pub(crate) async fn within_limit<T>(statements: impl Future<Output = Result<T>>) -> Result<T> {
+    timeout(STATEMENT_LIMIT, statements).await.unwrap_or_else(|_| Err(timed_out()))
+}
+
 /// One binder's way to its tables. Cloning is cheap.
 #[derive(Clone)]
 pub(crate) struct Database {

@@ -13,11 +13,13 @@ mod dead_letters;
 mod errors;
 mod format;
 mod groups;
+mod inbox;
 mod insert;
 mod janitor;
 mod keeper;
 mod migrations;
 mod options;
+mod outbox;
 mod plan;
 mod producer;
 mod schema;
@@ -37,7 +39,10 @@ use sqlx::PgPool;
 
 use self::binder::PostgresBinder;
 use self::consumer::Abandoned;
+pub use self::inbox::Tx;
 use self::options::{NoOptions, Options};
+#[doc(hidden)]
+pub use self::outbox::Outbox;
 use self::schema::Schema;
 
 const KIND: &str = "postgres";
@@ -131,6 +136,7 @@ impl BinderFactory for Postgres {
         capabilities.ordered_sends = true;
         capabilities.replays_to_group = true;
         capabilities.delays = true;
+        capabilities.database = true;
         capabilities
     }
 

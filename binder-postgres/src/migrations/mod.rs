@@ -14,7 +14,10 @@ struct Migration {
 }
 
 /// Version 1 comes first. One that has been released never changes.
-const MIGRATIONS: &[Migration] = &[Migration { sql: include_str!("1_broker.sql"), works_with: 1 }];
+const MIGRATIONS: &[Migration] = &[
+    Migration { sql: include_str!("1_broker.sql"), works_with: 1 },
+    Migration { sql: include_str!("2_inbox.sql"), works_with: 1 },
+];
 const LATEST: i32 = MIGRATIONS.len() as i32;
 
 const CREATE_SCHEMA: &str = "CREATE SCHEMA IF NOT EXISTS {schema};\n\n";
