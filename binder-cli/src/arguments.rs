@@ -107,6 +107,18 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Dlq(Dlq),
 
+    /// Print the SQL that makes PostgreSQL's tables, for a team that runs its own migrations
+    #[cfg(feature = "postgres")]
+    Migrations {
+        /// The binder's `schema`
+        #[arg(long, value_name = "NAME", default_value = "multibinder")]
+        schema: String,
+
+        /// Print only the versions after this one, which the database has
+        #[arg(long, value_name = "VERSION", default_value = "0")]
+        after: usize,
+    },
+
     /// Print the JSON Schema of the configuration, for editors
     Schema,
 

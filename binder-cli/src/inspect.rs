@@ -36,3 +36,8 @@ pub(crate) fn completions(shell: Shell) -> Result<(), Failure> {
     clap_complete::generate(shell, &mut Arguments::command(), "multibinder", &mut script);
     print(script)
 }
+
+#[cfg(feature = "postgres")]
+pub(crate) fn migrations(schema: &str, after: usize) -> Result<(), Failure> {
+    print(multibinder::postgres::Postgres::migrations(schema)?.get(after..).unwrap_or_default().join("\n"))
+}

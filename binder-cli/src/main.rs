@@ -52,6 +52,8 @@ async fn run(command: Command) -> Result<(), Failure> {
         Command::Dlq(Dlq::List(list)) => dlq::list(&list).await,
         Command::Dlq(Dlq::Replay(replay)) => dlq::replay(&replay).await,
         Command::Dlq(Dlq::Drop(discard)) => dlq::discard(&discard).await,
+        #[cfg(feature = "postgres")]
+        Command::Migrations { schema, after } => inspect::migrations(&schema, after),
         Command::Schema => inspect::schema(),
         Command::Completions { shell } => inspect::completions(shell),
     }
