@@ -6,14 +6,15 @@ mod service;
 
 use std::time::Duration;
 
-use multibinder::{BindingSettings, Variant};
+use multibinder::{BindingSettings, Config, Variant};
 use service::{Event, Order};
 use tokio::sync::mpsc;
 
 #[tokio::main]
 async fn main() -> multibinder::Result<()> {
     tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_writer(std::io::stderr).init();
-    let service = service::app(Duration::from_secs(4))?.start().await?;
+    let config = Config::from_yaml(include_str!("bindings.yaml"))?;
+    let service = service::app(config, Duration::from_secs(4)).start().await?;
 
     let (heard, mut notices) = mpsc::unbounded_channel();
     service.copy_binding("notices-in", "north-in", BindingSettings::new().destination("notices-north"))?;

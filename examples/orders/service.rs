@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use multibinder::tower::layered;
-use multibinder::{App, Attempt, HandlerError, IntoMessage, Json, Senders, State, To, Variant, route};
+use multibinder::{App, Attempt, Config, HandlerError, IntoMessage, Json, Senders, State, To, Variant, route};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use tower::timeout::TimeoutLayer;
@@ -38,14 +38,14 @@ struct Shop {
     paid: Arc<Mutex<HashSet<u32>>>,
 }
 
-pub(crate) fn app(patience: Duration) -> multibinder::Result<App> {
+pub(crate) fn app(config: Config, patience: Duration) -> App {
     let orders = route().on("OrderPlaced", placed).on("OrderPaid", paid);
-    Ok(App::from_yaml(include_str!("bindings.yaml"))?
+    App::new(config)
         .state(Shop { patience, paid: Arc::default() })
         .process_to("orders-in", ["charges-out", "reminders-out"], orders)
         .reply("prices-in", price)
         .process("charges-in", "orders-out", layered(TimeoutLayer::new(Duration::from_secs(10)), charge))
-        .consume("reminders-in", remind))
+        .consume("reminders-in", remind)
 }
 
 async fn price(item: String) -> Result<Json<u32>, &'static str> {

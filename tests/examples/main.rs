@@ -68,3 +68,9 @@ async fn the_order_service_runs_unchanged_on_each_binder() {
     };
     futures_util::future::join_all(["memory", "rabbit", "kafka", "pulsar"].map(run)).await;
 }
+
+#[tokio::test]
+async fn the_order_service_books_an_order_through_its_database() {
+    let output = output_of("orders_with_database", "memory").await;
+    assert!(output.len() == 1 && output[0].ends_with("is saved, paid and booked"), "{output:?}");
+}

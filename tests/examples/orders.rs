@@ -6,11 +6,15 @@ mod service;
 use std::time::Duration;
 
 use multibinder::testing::Harness;
-use multibinder::{Bytes, Json, Message, Variant};
+use multibinder::{App, Bytes, Config, Json, Message, Variant};
 
-use self::service::{Event, Order, app};
+use self::service::{Event, Order};
 
 const DAY: Duration = Duration::from_hours(24);
+
+fn app(patience: Duration) -> multibinder::Result<App> {
+    Ok(service::app(Config::from_file("examples/orders/bindings.yaml")?, patience))
+}
 
 fn placed(shop: &str, item: &str) -> Variant<Event> {
     Variant(Event::OrderPlaced(Order { id: 7, shop: shop.into(), item: item.into(), quantity: 2 }))

@@ -30,6 +30,8 @@ fn variables(yaml: &str) -> Vec<(&str, &str)> {
     let value = |name: &str| match name {
         "BINDER" => "memory",
         "RABBIT_URL" => "amqp://localhost",
+        "POSTGRES_URL" => "postgres://localhost/shop",
+        "NATS_URL" => "nats://localhost",
         "PULSAR_URL" => "pulsar://localhost",
         _ if name.ends_with("INDEX") => "0",
         _ => "text",
@@ -41,8 +43,11 @@ fn variables(yaml: &str) -> Vec<(&str, &str)> {
 fn every_yaml_example_passes_check() {
     let mut checked = 0;
     for (path, page) in pages() {
+        let mut layers = Config::builder();
         for yaml in blocks(&page, "yaml") {
-            let config = Config::builder().yaml(yaml).environment(variables(yaml)).build();
+            // The tutorial lays each file over those before it.
+            layers = if path.ends_with(TUTORIAL) { layers } else { Config::builder() }.yaml(yaml);
+            let config = layers.clone().environment(variables(yaml)).build();
             let report = config.and_then(|config| App::new(config).check());
             assert!(report.is_ok(), "{}: {report:?} in\n{yaml}", path.display());
             checked += 1;
@@ -67,7 +72,14 @@ fn every_page_with_rust_is_a_doctest() {
 fn the_tutorial_quotes_its_example() {
     let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
     let read = |path: &str| std::fs::read_to_string(root().join(path)).unwrap();
-    let files = ["orders/bindings.yaml", "orders/main.rs", "orders/service.rs", "../tests/examples/orders.rs"];
+    let files = [
+        "orders/bindings.yaml",
+        "orders/main.rs",
+        "orders/service.rs",
+        "orders/database.yaml",
+        "orders/with_database.rs",
+        "../tests/examples/orders.rs",
+    ];
     let (sources, page) = (words(&files.map(|file| read(&format!("examples/{file}"))).concat()), read(TUTORIAL));
     let excerpts: Vec<_> = blocks(&page, "rust").chain(blocks(&page, "yaml")).collect();
     assert!(excerpts.len() > 5);
