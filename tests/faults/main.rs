@@ -6,6 +6,7 @@ mod environment;
 mod jobs;
 mod memory;
 mod single_node;
+mod transfers;
 mod waiting;
 mod warnings;
 mod worker;
@@ -46,12 +47,20 @@ fn main() -> ExitCode {
         trials.push(shared.trial_on_node(&format!("single_node::{broker}::outages"), &node, single_node::run));
         let waits = async |kind, node: &PrivateBroker| waiting::run(Site::Single(kind, node)).await;
         trials.push(shared.trial_on_node(&format!("single_node::{broker}::waiting_messages_survive"), &node, waits));
+        trials.push(shared.trial_on_node(&format!("transfers::{broker}"), &node, transfers::run));
         trials.push(shared.trial_without_cluster(&format!("memory::{broker}"), memory::run).with_ignored_flag(true));
         trials.push(shared.trial(&format!("soak::{broker}"), cluster::soak::full).with_ignored_flag(true));
         for (name, scenario) in cluster::scenarios(broker) {
             let run = async move |cluster: &Cluster| scenario.run(cluster).await;
             trials.push(shared.trial(&format!("cluster::{broker}::{name}"), run));
         }
+    }
+    for broker in [Broker::Postgres] {
+        trials.push(trial(&format!("transfers::{broker}"), move || {
+            block_on(async {
+                transfers::run(broker, &PrivateBroker::builder(broker).behind_proxy().start().await).await
+            });
+        }));
     }
     // The trials of one broker take turns. They mostly wait for timeouts, so those of different brokers need not.
     let mut arguments = Arguments::from_args();

@@ -17,6 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use crate::transfers::bank;
 use crate::waiting::roles::{self, Orders};
 use crate::{jobs, warnings};
 
@@ -37,6 +38,10 @@ pub(crate) enum Role {
     Scheduler(Orders),
     /// Runs [`roles::retrier`].
     Retrier(Orders),
+    /// Runs [`bank::service`] on the database at this URL.
+    Bank(String),
+    /// Relays the outbox of `transfers-out`.
+    Relay,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -115,7 +120,7 @@ pub(crate) fn requested() -> Option<impl Future<Output = ()>> {
 
 async fn work(role: Role, layers: Vec<String>) {
     let drained = Arc::new(AtomicUsize::new(0));
-    let mut scheduled = None;
+    let (mut scheduled, mut _tellers) = (None, None);
     let app = match role {
         Role::Scheduler(orders) => {
             let app = app(&layers);
@@ -123,6 +128,12 @@ async fn work(role: Role, layers: Vec<String>) {
             app
         }
         Role::Retrier(orders) => roles::retrier(app(&layers), &orders),
+        Role::Bank(url) => {
+            let (app, tellers) = bank::service(app(&layers), &url);
+            _tellers = Some(tellers);
+            app
+        }
+        Role::Relay => app(&layers).relay("transfers-out"),
         Role::Processor => app(&layers).process("jobs-in", "results-out", jobs::process),
         Role::Recorder(path) => {
             let file = Arc::new(File::options().append(true).open(path).unwrap());

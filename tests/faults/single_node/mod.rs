@@ -47,7 +47,7 @@ pub(crate) fn short_heartbeats(broker: Broker) -> &'static str {
             "binders.kafka.consumer-properties: { session.timeout.ms: 10000, heartbeat.interval.ms: 1000 }"
         }
         Broker::Pulsar => "binders.pulsar.keep-alive: 5s",
-        other => panic!("this is not written for {other}"),
+        Broker::Postgres | Broker::Nats | Broker::Sqs => "",
     }
 }
 

@@ -1,0 +1,92 @@
+//! A bank's tables, and the service that makes transfers and applies them.
+
+use std::time::Duration;
+
+use multibinder::postgres::Tx;
+use multibinder::{App, BoxError, Json, Message, Sender};
+use serde::{Deserialize, Serialize};
+use sqlx::postgres::PgPoolOptions;
+use sqlx::{PgConnection, PgPool};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+pub(super) const ACCOUNTS: i32 = 50;
+/// The account of the transactions that stay open for long.
+pub(super) const SLOW_ACCOUNT: i32 = ACCOUNTS;
+const TELLERS: u32 = 2;
+
+/// `applied` has no constraint, so that what the inbox lets through twice shows.
+pub(super) const TABLES: &str = "
+    CREATE TABLE accounts (id int PRIMARY KEY, transfers int NOT NULL DEFAULT 0) WITH (fillfactor = 10);
+    CREATE TABLE balances (account int PRIMARY KEY, cents bigint NOT NULL DEFAULT 0) WITH (fillfactor = 10);
+    CREATE TABLE quota (per_account int);
+    CREATE TABLE transfers (nonce bigint, payer int, number int, payee int, cents int);
+    CREATE TABLE applied (place bigserial, nonce bigint, payer int, number int);
+    INSERT INTO accounts SELECT generate_series(0, 50);
+    INSERT INTO balances SELECT id FROM accounts;
+    INSERT INTO quota VALUES (0)";
+
+#[derive(Serialize, Deserialize)]
+struct Transfer {
+    /// Tells a transfer from one that was rolled back, whose number it takes over.
+    nonce: i64,
+    payer: i32,
+    number: i32,
+    payee: i32,
+    cents: i32,
+}
+
+pub(super) fn connect(url: &str) -> PgPool {
+    PgPoolOptions::new().max_connections(TELLERS + 2).connect_lazy(url).unwrap()
+}
+
+/// Writes the payer's next transfer and its message, unless the payer has had its quota.
+pub(super) async fn transfer(connection: &mut PgConnection, sender: &Sender, payer: i32) -> Result<bool, BoxError> {
+    let (nonce, payee, cents) = (fastrand::i64(..), fastrand::i32(0..ACCOUNTS), fastrand::i32(1..1000));
+    let write = sqlx::query_scalar(
+        "WITH payer AS (
+            UPDATE accounts SET transfers = transfers + 1
+            WHERE id = $2 AND (transfers < (SELECT per_account FROM quota) OR id = $5) RETURNING transfers
+        ) INSERT INTO transfers SELECT $1, $2, transfers, $3, $4 FROM payer RETURNING number",
+    );
+    let write = write.bind(nonce).bind(payer).bind(payee).bind(cents).bind(SLOW_ACCOUNT);
+    let Some(number) = write.fetch_optional(&mut *connection).await? else { return Ok(false) };
+    let payload = serde_json::to_vec(&Transfer { nonce, payer, number, payee, cents })?;
+    sender.send_in(connection, Message::new(payload).with_key(payer.to_string())).await?;
+    Ok(true)
+}
+
+async fn apply(Json(transfer): Json<Transfer>, mut tx: Tx) -> Result<(), sqlx::Error> {
+    let Transfer { nonce, payer, number, payee, cents } = transfer;
+    let write = sqlx::query(
+        "WITH credited AS (UPDATE balances SET cents = cents + $5 WHERE account = $4)
+         INSERT INTO applied (nonce, payer, number) VALUES ($1, $2, $3)",
+    );
+    write.bind(nonce).bind(payer).bind(number).bind(payee).bind(cents).execute(&mut *tx).await.map(drop)
+}
+
+/// Adds the handler, and starts tellers, which roll back one transaction in ten and run until the set is dropped.
+pub(crate) fn service(app: App, url: &str) -> (App, JoinSet<()>) {
+    let (pool, sender) = (connect(url), app.sender("transfers-out").unwrap());
+    let teller = |_| {
+        let (pool, sender) = (pool.clone(), sender.clone());
+        async move {
+            loop {
+                let attempt = async {
+                    let mut transaction = pool.begin().await?;
+                    let is_written = transfer(&mut transaction, &sender, fastrand::i32(0..ACCOUNTS)).await?;
+                    if fastrand::u8(..10) == 0 {
+                        transaction.rollback().await?
+                    } else {
+                        transaction.commit().await?
+                    }
+                    Ok::<_, BoxError>(is_written)
+                };
+                if !attempt.await.unwrap_or(false) {
+                    sleep(Duration::from_millis(10)).await;
+                }
+            }
+        }
+    };
+    (app.consume("transfers-in", apply), (0..TELLERS).map(teller).collect())
+}
