@@ -468,5 +468,7 @@ fn built_in() -> Registry {
     let registry = registry.with(binder_pulsar::Pulsar::new());
     #[cfg(feature = "postgres")]
     let registry = registry.with(binder_postgres::Postgres::new());
+    #[cfg(feature = "nats")]
+    let registry = registry.with(binder_nats::Nats::new());
     registry
 }

@@ -22,6 +22,7 @@
 //! | `kafka` | the Kafka binder, which compiles librdkafka |
 //! | `pulsar` | the Pulsar binder, which needs `protoc` |
 //! | `postgres` | the PostgreSQL binder, with the outbox and the inbox |
+//! | `nats` | the NATS JetStream binder |
 //! | `opentelemetry` | W3C trace context, from `tracing` spans to messages and back |
 //! | `tower` | handlers in tower's layers, and its services as handlers |
 

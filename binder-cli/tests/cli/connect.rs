@@ -8,7 +8,8 @@ use crate::harness::{Site, on_each_broker};
 
 const CONNECTING: [&str; 6] = ["provision", "send out", "receive in", "work in", "dlq list in", "dlq replay in"];
 
-on_each_broker!(provision_makes_every_group, a_broker_that_is_down_is_given_up_on, a_wrong_secret_fails_at_once);
+on_each_broker!(provision_makes_every_group, a_broker_that_is_down_is_given_up_on);
+on_each_broker!([rabbit Rabbit, kafka Kafka, pulsar Pulsar, postgres Postgres]: a_wrong_secret_fails_at_once);
 
 /// Runs each command that connects, and expects all to fail with these words.
 async fn all_fail(site: &Site, flags: &str, parts: &[&str]) -> Vec<String> {
@@ -79,6 +80,7 @@ async fn a_wrong_secret_fails_at_once(broker: Broker) {
             json!({ "brokers": env("KAFKA_SASL_BROKERS"), "username": env("KAFKA_USERNAME"), "password": "hunter2" })
         }
         Broker::Pulsar => json!({ "url": broker.address(), "token": "hunter2" }),
+        Broker::Postgres => json!({ "url": broker.address(), "username": "nobody", "password": "hunter2" }),
         other => panic!("this is not written for {other}"),
     };
     let site = Site::unprovisioned(&format!("default-binder: {broker}\nbinders: {{ {broker}: {binder} }}\n"), "");

@@ -12,24 +12,23 @@ use serde_json::Value;
 use tempfile::TempDir;
 use testkit::{Broker, eventually, eventually_some, fresh};
 
-/// Makes `name::rabbit`, `name::kafka` and `name::pulsar` of each `async fn name(broker: Broker)`.
+/// Makes `name::rabbit`, `name::kafka` and so on of each `async fn name(broker: Broker)`: on the brokers that are listed
+/// first, or else on all but SQS, whose emulator is slow.
 macro_rules! on_each_broker {
-    ($($name:ident),+ $(,)?) => {$(
-        mod $name {
+    ($($name:ident),+ $(,)?) => {
+        on_each_broker!([rabbit Rabbit, kafka Kafka, pulsar Pulsar, postgres Postgres, nats Nats]: $($name),+);
+    };
+    ([$($test:ident $broker:ident),+]: $name:ident) => {
+        mod $name {$(
             #[tokio::test]
-            async fn rabbit() {
-                super::$name(testkit::Broker::Rabbit).await
+            async fn $test() {
+                super::$name(testkit::Broker::$broker).await
             }
-            #[tokio::test]
-            async fn kafka() {
-                super::$name(testkit::Broker::Kafka).await
-            }
-            #[tokio::test]
-            async fn pulsar() {
-                super::$name(testkit::Broker::Pulsar).await
-            }
-        }
-    )+};
+        )+}
+    };
+    ($brokers:tt: $($name:ident),+ $(,)?) => {
+        $(on_each_broker!($brokers: $name);)+
+    };
 }
 pub(crate) use on_each_broker;
 
@@ -115,8 +114,9 @@ impl Site {
     pub(crate) fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_multibinder"));
         let mut arguments: Vec<_> = arguments.split_whitespace().collect();
-        let connects =
-            ["provision", "send", "receive", "work", "dlq", "status"].iter().any(|it| arguments.first() == Some(it));
+        let connects = ["provision", "send", "receive", "work", "dlq", "status", "bridge", "relay"]
+            .iter()
+            .any(|it| arguments.first() == Some(it));
         if connects && !arguments.contains(&"--connect-timeout") {
             let end_of_flags = arguments.iter().position(|argument| *argument == "--").unwrap_or(arguments.len());
             arguments.insert(end_of_flags, "--connect-timeout=2m");

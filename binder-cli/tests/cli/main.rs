@@ -1,7 +1,9 @@
 //! The `multibinder` command, as real processes on real brokers.
 
+mod bridge;
 mod check;
 mod connect;
+mod database;
 mod dlq;
 mod harness;
 mod receive;

@@ -10,7 +10,8 @@ use testkit::Broker;
 
 use crate::harness::{Site, on_each_broker};
 
-on_each_broker!(lines_of_one_key_arrive_in_order, json_carries_everything, an_oversized_message_names_its_line);
+on_each_broker!(lines_of_one_key_arrive_in_order, json_carries_everything);
+on_each_broker!([rabbit Rabbit, kafka Kafka, pulsar Pulsar, nats Nats]: an_oversized_message_names_its_line);
 
 async fn lines_of_one_key_arrive_in_order(broker: Broker) {
     let site = Site::on(broker, "prefetch: 100");

@@ -42,7 +42,10 @@ async fn settled(site: &Site, broker: Broker, workers: usize) {
             let lines = site.wait_for_lines("finished", before + workers).await;
             lines[before..].iter().filter(|line| *line == "probe a").count() == workers / 2
         }
-        other => panic!("this is not written for {other}"),
+        _ => {
+            let status = site.run("status --json").await.succeeded().records().remove(0);
+            status["consumers"] == workers && status["backlog"] == 0
+        }
     })
     .await;
 }

@@ -37,8 +37,7 @@ async fn it_follows_a_group_from_before_it_exists(broker: Broker) {
     let listing = match broker {
         Broker::Rabbit => Some("queues?columns=name"),
         Broker::Pulsar => Some("persistent/public/default"),
-        Broker::Kafka => None,
-        other => panic!("this is not written for {other}"),
+        _ => None,
     };
     if let Some(listing) = listing {
         assert!(!broker.admin().get(listing).await.to_string().contains(&site.destination));
@@ -49,7 +48,7 @@ async fn it_follows_a_group_from_before_it_exists(broker: Broker) {
     let table = site.run("status").await.succeeded().lines();
     assert_eq!(table, ["BINDING  BACKLOG  CONSUMERS  DEAD-LETTERS", "in             3          0             0"]);
     site.write("late.yaml", format!("bindings.in.group: {}", fresh("late")));
-    let history = if broker == Broker::Rabbit { 0 } else { 3 };
+    let history = if matches!(broker, Broker::Kafka | Broker::Pulsar) { 3 } else { 0 };
     assert_eq!(figures(&site, "-c bindings.yaml -c late.yaml").await, json!([history, 0, 0]));
 
     let worker = site.work("", "grep -q good || exit 65").await;
