@@ -470,5 +470,7 @@ fn built_in() -> Registry {
     let registry = registry.with(binder_postgres::Postgres::new());
     #[cfg(feature = "nats")]
     let registry = registry.with(binder_nats::Nats::new());
+    #[cfg(feature = "sqs")]
+    let registry = registry.with(binder_sqs::Sqs::new());
     registry
 }

@@ -23,6 +23,7 @@
 //! | `pulsar` | the Pulsar binder, which needs `protoc` |
 //! | `postgres` | the PostgreSQL binder, with the outbox and the inbox |
 //! | `nats` | the NATS JetStream binder |
+//! | `sqs` | the Amazon SQS binder |
 //! | `opentelemetry` | W3C trace context, from `tracing` spans to messages and back |
 //! | `tower` | handlers in tower's layers, and its services as handlers |
 

@@ -55,7 +55,7 @@ fn main() -> ExitCode {
             trials.push(shared.trial(&format!("cluster::{broker}::{name}"), run));
         }
     }
-    for broker in [Broker::Postgres, Broker::Nats] {
+    for broker in [Broker::Postgres, Broker::Nats, Broker::Sqs] {
         trials.push(trial(&format!("transfers::{broker}"), move || {
             block_on(async {
                 transfers::run(broker, &PrivateBroker::builder(broker).behind_proxy().start().await).await

@@ -27,7 +27,8 @@ moves! {
     from_nats_to_kafka: Nats => Kafka,
     from_kafka_to_postgres: Kafka => Postgres,
     from_postgres_to_pulsar: Postgres => Pulsar,
-    from_pulsar_to_rabbit: Pulsar => Rabbit,
+    from_pulsar_to_sqs: Pulsar => Sqs,
+    from_sqs_to_rabbit: Sqs => Rabbit,
 }
 
 /// The page's bindings, on these brokers and a fresh destination.

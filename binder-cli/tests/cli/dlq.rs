@@ -42,9 +42,7 @@ async fn list_shows_everything_and_takes_nothing(broker: Broker) {
     assert_eq!(headers["multibinder-origin"], site.destination);
 
     site.feed("send results-out --json", &exported.stdout).await.succeeded();
-    let mut message = letter.clone();
-    message.as_object_mut().unwrap().remove("id").unwrap();
-    assert_eq!(site.run("receive results-in --count 1 --json").await.succeeded().records(), [message]);
+    assert_eq!(site.run("receive results-in --count 1 --json").await.succeeded().records()[0], *letter);
 }
 
 async fn replay_is_for_the_group_that_failed(broker: Broker) {

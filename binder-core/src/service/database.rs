@@ -82,7 +82,7 @@ impl Resolver {
     }
 
     pub(super) fn relay_input(&self, binding: &str) -> Result<Resolved<ConsumerSpec>> {
-        let database = self.relayed_outbox(binding)?.ok_or_else(|| has_no_relay(binding))?;
+        let database = self.connector(&relay_name(binding))?;
         let spec = self.config.relay_consumer(binding)?;
         Ok(Resolved { plan: database.factory.plan_consumer(&spec)?, spec, connector: database })
     }

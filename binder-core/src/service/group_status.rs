@@ -52,9 +52,8 @@ pub struct GroupStatus {
 pub(super) async fn of(resolver: &Resolver, bindings: Vec<String>, limit: Duration) -> Result<Vec<GroupStatus>> {
     let (mut turns, mut questions) = (HashMap::new(), Vec::new());
     for binding in bindings {
-        let resolved = resolver.consumers(&binding)?;
-        let Some(connector) = resolved.first().map(|first| Arc::clone(&first.connector)) else { continue };
-        let specs: Vec<_> = resolved.into_iter().map(|resolved| resolved.spec).collect();
+        let specs: Vec<_> = resolver.consumers(&binding)?.into_iter().map(|resolved| resolved.spec).collect();
+        let connector = resolver.connector(&binding)?;
         let turns = Arc::clone(turns.entry(connector.spec.name.clone()).or_insert(Arc::new(Semaphore::new(AT_ONCE))));
         questions.push(async move {
             let no_answer = Error::new(ErrorKind::Connection, "the broker did not answer in time");

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::database::has_no_relay;
 use crate::config::ignore_unset_variable;
 use crate::runtime::connector::Connector;
 use crate::spi::{
@@ -47,6 +48,9 @@ impl Resolver {
     }
 
     pub(crate) fn connector(&self, binding: &str) -> Result<Arc<Connector>> {
+        if let Some(relayed) = self.config.relayed_by(binding) {
+            return self.relayed_outbox(relayed)?.ok_or_else(|| has_no_relay(relayed));
+        }
         match &self.test_binder {
             Some(_) => self.connector_to(self.config.harness_binder(binding)),
             None => self.connector_to(self.config.binder_of(binding, &self.registry)?),

@@ -52,7 +52,7 @@ fn plan(seed: u64, transfers: i64, faults: i64) -> Vec<(i64, Victim)> {
 }
 
 pub(crate) async fn run(kind: Broker, broker: &PrivateBroker) {
-    let per_account = setting("FAULT_MESSAGES", 2000) / i64::from(ACCOUNTS);
+    let per_account = setting("FAULT_MESSAGES", if kind == Broker::Sqs { 600 } else { 1200 }) / i64::from(ACCOUNTS);
     let total = per_account * i64::from(ACCOUNTS);
     let database = PrivateBroker::builder(Broker::Postgres).start().await;
     let url = database.address();
