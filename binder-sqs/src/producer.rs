@@ -1,7 +1,7 @@
 //! Gathers sends into batches, and reports what became of each.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use binder_core::spi::{Connection, ConnectionState, Outgoing, Producer, Receipt, async_trait, wire};
@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::client::{Answer, BATCH, BATCH_BYTES, Cause, Client, Entry, Queue, Sink};
+use crate::client::{Answer, BATCH, BATCH_BYTES, Cause, Client, Entry, Failure, Queue, Sink};
 use crate::format::{self, MAX_BYTES, Record};
 use crate::names;
 use crate::subscribers::Subscribers;
@@ -23,6 +23,9 @@ const MAX_CALLS: usize = 32;
 const IDLE_LINGER: Duration = Duration::from_millis(2);
 /// How many reply queues' URLs are remembered.
 const MAX_KNOWN_INBOXES: usize = 1024;
+
+/// With a send's serial number it makes a deduplication id, so that FIFO drops what the runtime sends twice.
+static PROCESS: LazyLock<String> = LazyLock::new(names::unique);
 
 /// What a producer sends, and where.
 pub(crate) enum Role {
@@ -169,6 +172,7 @@ impl Shared {
             (Role::Send { .. } | Role::Retry { .. }, Some(due)) => (Lane::Waiting, waiting::entry(record, due)),
             _ => (Lane::Due, Entry::new(record)),
         };
+        entry.deduplication_id = format!("{}-{}", *PROCESS, outgoing.serial());
         if matches!(self.role, Role::DeadLetter(_)) {
             entry.ungroup();
         }
@@ -176,17 +180,17 @@ impl Shared {
     }
 
     async fn send(self: Arc<Self>, lane: Lane, batch: Vec<Pending>) {
-        let (entries, receipts): (Vec<_>, Vec<_>) = batch.into_iter().map(|it| (it.entry, it.receipt)).unzip();
+        let (mut entries, receipts): (Vec<_>, Vec<_>) = batch.into_iter().map(|it| (it.entry, it.receipt)).unzip();
         let outcomes = match &lane {
             Lane::Reply(address) => self.reply(address, &entries).await,
-            _ => self.deliver(&lane, &entries).await.unwrap_or_else(|error| vec![Err(error); entries.len()]),
+            _ => self.deliver(&lane, &mut entries).await.unwrap_or_else(|error| vec![Err(error); entries.len()]),
         };
         for (receipt, outcome) in receipts.into_iter().zip(outcomes) {
             receipt.complete(outcome);
         }
     }
 
-    async fn deliver(&self, lane: &Lane, entries: &[Entry]) -> Result<Vec<Result<()>>> {
+    async fn deliver(&self, lane: &Lane, entries: &mut [Entry]) -> Result<Vec<Result<()>>> {
         let mut unroutable = None;
         let sink = match (&self.role, self.mover().filter(|_| *lane == Lane::Waiting)) {
             (_, Some(mover)) => Sink::Queue(mover.queue().clone()),
@@ -197,6 +201,8 @@ impl Shared {
                     // It is sent all the same, since SNS may not list a new subscription yet.
                     let problem = format!("no group subscribes to the topic {}", subscribers.topic_name());
                     unroutable = Some(Error::new(ErrorKind::Unroutable, problem));
+                    // Or FIFO would drop it if it were sent again once a group exists.
+                    entries.iter_mut().for_each(|entry| entry.deduplication_id = names::unique());
                 }
                 sink.clone()
             }
@@ -225,7 +231,7 @@ impl Shared {
             Ok(inbox) => Sink::Queue(inbox).send(entries).await,
             Err(failure) => vec![Err(failure); entries.len()],
         };
-        let error = |failure: crate::client::Failure| match failure.cause {
+        let error = |failure: Failure| match failure.cause {
             Cause::Missing | Cause::Denied => Error::new(ErrorKind::Unroutable, failure.to_string()),
             _ => failure.of_send(),
         };

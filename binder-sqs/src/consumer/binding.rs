@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use binder_core::spi::{Binding, ConsumerSpec, Delivery, Settlement, async_trait};
 use binder_core::{Error, Result};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
@@ -185,18 +187,11 @@ impl Binding for QueueBinding {
                     return Ok(());
                 }
             }
-            let movers = self.attachments.movers.iter().map(|mover| Box::pin(mover.lost()));
-            let mover_is_lost = async {
-                if movers.len() == 0 {
-                    std::future::pending().await
-                } else {
-                    futures_util::future::select_all(movers).await.0
-                }
-            };
+            let mut losses: FuturesUnordered<_> = self.attachments.movers.iter().map(|mover| mover.lost()).collect();
             tokio::select! {
                 () = arrived.notified() => {}
                 () = progress => {}
-                error = mover_is_lost => return Err(error),
+                Some(error) = losses.next() => return Err(error),
             }
         }
     }

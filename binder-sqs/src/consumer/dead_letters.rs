@@ -30,6 +30,8 @@ pub(crate) struct DeadLetterReader {
     /// The ids of all that were read, since a standard queue can give one twice.
     seen: HashSet<String>,
     run: VecDeque<(u64, Received)>,
+    /// When it was opened, by our clock.
+    opened: i64,
     /// Letters that were written after this are not for this reader.
     cutoff: i64,
     is_exhausted: bool,
@@ -38,6 +40,7 @@ pub(crate) struct DeadLetterReader {
 
 impl DeadLetterReader {
     pub(crate) async fn open(queue: Queue, purpose: Purpose) -> Result<Self> {
+        let opened = milliseconds(SystemTime::now());
         Ok(Self {
             total: queue.depth().await?.due,
             in_flight: Arc::new(InFlight::new(queue, Visibility::DEFAULT)),
@@ -45,7 +48,8 @@ impl DeadLetterReader {
             removed: 0,
             seen: HashSet::new(),
             run: VecDeque::new(),
-            cutoff: milliseconds(SystemTime::now()),
+            opened,
+            cutoff: opened,
             is_exhausted: false,
             latest_id: String::new(),
         })
@@ -71,13 +75,13 @@ impl DeadLetterReader {
             let has_all = self.seen.len() as u64 >= self.total;
             if self.run.len() > before {
                 // New letters that keep coming must not keep the reader going.
-                if !has_all || self.run.len() - before == BATCH {
+                if !has_all || self.run.range(before..).any(|(_, letter)| letter.sent <= Some(self.opened)) {
                     progressed = Instant::now();
                 }
                 self.is_exhausted = has_all && progressed.elapsed() >= 2 * POLL;
             } else if has_all {
                 self.is_exhausted = true;
-            } else if is_empty {
+            } else if is_empty || progressed.elapsed() >= ARRIVAL_LIMIT {
                 self.is_exhausted = self.gives_up_on_the_rest(progressed).await?;
             }
         }

@@ -93,3 +93,30 @@ impl Intake {
         self.paused_until = Some(now + self.backoff.next_pause());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LINGER: Duration = Duration::from_millis(25);
+    const FULL: Step = Step::Poll { most: BATCH, wait: LONGEST_POLL };
+
+    fn at(now: Instant) -> Conditions {
+        Conditions { now, linger: LINGER, settling: 0, blocks_a_key: false }
+    }
+
+    #[test]
+    fn only_a_backlog_gets_several_polls_and_never_past_the_window() {
+        let (mut intake, now) = (Intake { window: 35, ..Intake::default() }, Instant::now());
+        assert_eq!([(); 2].map(|()| intake.next(at(now))), [FULL, Step::Wait(None)]);
+        intake.answered(now, BATCH, &[None; BATCH]);
+        assert_eq!([(); 3].map(|()| intake.next(at(now))), [FULL, FULL, Step::Wait(None)]);
+    }
+
+    #[test]
+    fn it_waits_a_moment_for_room_for_a_whole_batch() {
+        let (mut intake, now) = (Intake { window: 12, unsettled: 9, ..Intake::default() }, Instant::now());
+        assert_eq!(intake.next(at(now)), Step::Wait(Some(now + LINGER)));
+        assert_eq!(intake.next(at(now + LINGER)), Step::Poll { most: 3, wait: LONGEST_POLL });
+    }
+}

@@ -1,4 +1,6 @@
 //! How many calls the defaults make, which is what AWS charges for. The count depends on timing, so it is no test.
+//!
+//! The calls of starting up are counted too.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -29,7 +31,6 @@ async fn per_thousand_messages() {
         let results = "out: { destination: NAME-results, producer.required-groups: [g] }";
         let (_producer, sender) =
             sending.producer("out: { destination: NAME, producer.required-groups: [g, p] }").await;
-        sending.gateway.take_calls();
         let message = |number: usize| match number.checked_rem(keys) {
             Some(key) => Message::new("job").with_key(key.to_string()),
             None => Message::new("job"),
@@ -42,7 +43,6 @@ async fn per_thousand_messages() {
             ("  receive", &receiving, seen.consume(receiving.app(&[&input("g")])), "NAME_g.fifo"),
             ("  process", &processing, echo, "NAME_p.fifo"),
         ] {
-            // Start-up's calls are counted too.
             let service = start(app).await;
             let deleted =
                 || scene.gateway.calls("DeleteMessageBatch").iter().map(|it| it.entries().len()).sum::<usize>();

@@ -69,6 +69,20 @@ async fn failing_calls_lose_and_reorder_nothing() {
 }
 
 #[tokio::test]
+async fn a_send_whose_answers_are_lost_is_stored_once() {
+    let scene = Scene::new();
+    // More than the SDK's own attempts, so that the runtime sends it again too.
+    let mut lost = 0..5;
+    scene.gateway.set_rule(move |call| match call.is_send() && lost.next().is_some() {
+        true => Verdict::LoseAnswer,
+        false => Verdict::Pass,
+    });
+    let (_producer, sender) = scene.producer("out: { destination: NAME, producer.required-groups: [g] }").await;
+    sender.send("job").await.unwrap();
+    assert_eq!((scene.gateway.calls("PublishBatch").len(), scene.depth("NAME_g.fifo")), (6, 1));
+}
+
+#[tokio::test]
 async fn failing_calls_lose_no_retry_or_dead_letter() {
     let (scene, seen, sent) = (Scene::new(), Seen::default(), stream(16));
     inject(&scene, 2);
