@@ -1,7 +1,6 @@
 //! The messages that this process has received: it keeps them hidden, and then deletes them or gives them back.
 
 use std::collections::{HashMap, VecDeque};
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -198,10 +197,9 @@ impl Shared {
                 }
                 self.start_calls(&mut state)
             };
-            let work = pin!(self.work.notified());
-            match next {
-                Some(next) => drop(futures_util::future::select(work, pin!(sleep_until(next))).await),
-                None => work.await,
+            tokio::select! {
+                () = self.work.notified() => {}
+                () = sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {}
             }
         }
     }

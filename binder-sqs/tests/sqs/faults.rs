@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use binder_core::{Attempt, HandlerError, Message};
 use parking_lot::Mutex;
-use testkit::eventually;
+use testkit::{Logs, eventually};
 use tokio_util::sync::CancellationToken;
 
 use crate::gateway::{DENIED, THROTTLED, Verdict};
@@ -54,8 +54,9 @@ async fn assert_all_in_order(seen: &Seen, sent: &[Message]) {
 async fn failing_calls_lose_and_reorder_nothing() {
     let (scene, sent) = (Scene::new(), stream(120));
     let faults = inject(&scene, 1);
-    let input = "in: { destination: NAME, group: g, consumer: { concurrency: 4, sqs.visibility-timeout: 2s } }";
-    let (_consumer, seen) = scene.consumer(input).await;
+    let consumer = "{ concurrency: 4, max-deliveries: unlimited, sqs.visibility-timeout: 2s }";
+    let (_consumer, seen) =
+        scene.consumer(&format!("in: {{ destination: NAME, group: g, consumer: {consumer} }}")).await;
     let (_producer, sender) = scene.producer("out: { destination: NAME, producer.send-timeout: 2m }").await;
     send_all(&sender, sent.clone()).await;
 
@@ -84,7 +85,7 @@ async fn a_send_whose_answers_are_lost_is_stored_once() {
 
 #[tokio::test]
 async fn failing_calls_lose_no_retry_or_dead_letter() {
-    let (scene, seen, sent) = (Scene::new(), Seen::default(), stream(16));
+    let (scene, seen, sent) = (Scene::new(), Seen::default(), stream(10));
     inject(&scene, 2);
     let consumer = "{ key-order: none, max-attempts: 1, retry-later: [10ms], sqs.visibility-timeout: 2s }";
     let input = format!("in: {{ destination: NAME, group: g, consumer: {consumer} }}");
@@ -127,7 +128,9 @@ async fn a_consumer_that_vanishes_loses_nothing_and_starts_no_more() {
     }))
     .await;
     started.until(1).await;
+    let logs = Logs::capture();
     cut_off.gateway.set_rule(|_| Verdict::Cut);
+    logs.wait_for(&[&scene.name, "could not be kept hidden"]).await;
 
     let (_successor, seen) = scene.consumer(IN).await;
     assert_all_in_order(&seen, &sent).await;

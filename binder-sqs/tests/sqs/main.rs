@@ -1,6 +1,7 @@
 //! What is particular to SQS, on the emulator and behind a gateway that is as strict as AWS.
 
 mod calls;
+mod dead_letters;
 mod existing;
 mod faults;
 #[path = "../gateway/mod.rs"]

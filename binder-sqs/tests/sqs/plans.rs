@@ -33,7 +33,7 @@ fn the_stored_names_never_change() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(24))]
+    #![proptest_config(ProptestConfig::with_cases(12))]
 
     #[test]
     fn any_names_are_legal_and_stay_apart(

@@ -8,7 +8,7 @@ use testkit::eventually;
 use tokio_util::sync::CancellationToken;
 
 use crate::gateway::text;
-use crate::scene::{OUT, Scene, Seen, send_all, start};
+use crate::scene::{IN, OUT, Scene, Seen, send_all, start};
 
 #[tokio::test]
 async fn a_running_job_and_those_behind_it_stay_hidden() {
@@ -60,6 +60,18 @@ async fn a_long_delay_goes_round_in_hops_and_is_never_early() {
     eventually("both wait for as long as SQS allows", async || ["month", "hour"].map(delay) == [Some(900); 2]).await;
     scene.until_depth("NAME__wait", 2).await;
     assert_eq!(seen.labels(), ["soon"]);
+}
+
+#[tokio::test]
+async fn removing_max_delay_strands_nothing() {
+    let scene = Scene::new();
+    let (producer, sender) =
+        scene.producer("out: { destination: NAME, max-delay: 1m, producer.required-groups: [g] }").await;
+    sender.send(Message::new("later").deliver_after(Duration::from_secs(1))).await.unwrap();
+    producer.shutdown().await.unwrap();
+
+    let (_consumer, seen) = scene.consumer(IN).await;
+    assert_eq!(seen.until(1).await, [Message::new("later")]);
 }
 
 /// The gateway drops a repeated deduplication id as AWS does, which is for longer than the emulator would.
