@@ -22,7 +22,7 @@ use crate::client::api::ConsumerInfo;
 use crate::names::ConsumerName;
 use crate::provision;
 
-/// How long pulls may differ from the window, since while messages flow that mends itself.
+/// How long a small part of the window may go unused, in the hope of a larger pull.
 const LEEWAY: Duration = Duration::from_millis(10);
 const REVIEW_EVERY: Duration = Duration::from_millis(250);
 
@@ -73,6 +73,8 @@ pub(super) struct Driver {
     is_active: bool,
     /// The number of the consumer's last delivery that is accounted for.
     last_number: u64,
+    /// What that was at the last review.
+    reviewed_number: u64,
     ack_wait: Duration,
 }
 
@@ -106,6 +108,7 @@ impl Driver {
             is_active: lock.is_none(),
             lock,
             last_number: info.delivered.consumer_seq,
+            reviewed_number: 0,
             ack_wait: ack_wait.clamp(Duration::from_millis(40), Duration::from_mins(2)),
             terms,
         })
@@ -153,15 +156,14 @@ impl Driver {
         let is_ours = |it: &str| it == pull_subject.as_str() || (it.starts_with("$JS.ACK.") && it.contains(&ack_part));
         loop {
             // Few large pulls cost the server less than many small ones.
-            if self.room() >= (self.terms.window / 4).max(1) {
+            if self.room() >= (self.terms.window / 8).max(1) {
                 self.pulls.ask(self.room()).await?;
                 is_leeway_set = false;
             }
-            if !is_leeway_set && (self.is_starved() || self.is_overdrawn()) {
+            if !is_leeway_set && self.room() > self.pulls.asked {
                 leeway.as_mut().reset(Instant::now() + LEEWAY);
                 is_leeway_set = true;
             }
-            let seen = self.last_number;
             tokio::select! {
                 first = self.pulls.next() => {
                     let mut arrivals = Vec::from_iter(first?);
@@ -169,8 +171,6 @@ impl Driver {
                         arrivals.extend(next?);
                     }
                     self.accept(arrivals).await?;
-                    // Pulls that are being served will end soon enough.
-                    is_leeway_set &= seen == self.last_number || !self.is_overdrawn();
                 }
                 command = commands.recv() => match command {
                     Some(Command::Settle(settlements)) => self.settle(settlements).await?,
@@ -186,15 +186,9 @@ impl Driver {
                 },
                 () = &mut leeway, if is_leeway_set => {
                     is_leeway_set = false;
-                    if self.is_overdrawn() {
-                        self.cancel_pulls().await?;
-                    }
                     self.pulls.ask(self.room()).await?;
                 }
-                _ = reviews.tick() => if self.pulls.are_in_doubt() {
-                    self.cancel_pulls().await?;
-                    self.recover().await?;
-                },
+                _ = reviews.tick() => self.review().await?,
                 _ = renewals.tick() => self.keep_alive().await?,
                 Some(changed) = OptionFuture::from(self.lock.as_mut().map(Lock::changed)) => {
                     changed?;
@@ -210,13 +204,17 @@ impl Driver {
         if self.is_active { self.terms.window.saturating_sub(self.held.len() + self.pulls.asked) } else { 0 }
     }
 
-    fn is_starved(&self) -> bool {
-        self.room() > self.pulls.asked
-    }
-
-    /// Whether the window has shrunk below what is asked for.
-    fn is_overdrawn(&self) -> bool {
-        self.pulls.asked > self.terms.window.saturating_sub(self.held.len())
+    async fn review(&mut self) -> Result<()> {
+        let is_flowing = std::mem::replace(&mut self.reviewed_number, self.last_number) != self.last_number;
+        let is_overdrawn = self.pulls.asked > self.terms.window.saturating_sub(self.held.len());
+        if self.pulls.are_in_doubt() {
+            self.cancel_pulls().await?;
+            self.recover().await?;
+        } else if is_overdrawn && !is_flowing {
+            // The window has shrunk. Pulls that are being served end soon enough, and cancelling those is costly.
+            self.cancel_pulls().await?;
+        }
+        Ok(())
     }
 
     /// Whether it has an order to keep, and every unacknowledged message that it does not hold is nobody's.
