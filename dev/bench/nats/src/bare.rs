@@ -5,10 +5,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use anyhow::Result;
+use async_nats::jetstream::Context;
 use async_nats::jetstream::consumer::{PullConsumer, pull};
 use async_nats::jetstream::context::{ContextBuilder, PublishAckFuture};
 use async_nats::jetstream::message::{Acker, PublishMessage};
-use async_nats::jetstream::Context;
 use bytes::Bytes;
 use contender::GROUP;
 use futures_util::TryStreamExt;
@@ -92,5 +92,7 @@ async fn connect(trial: &Trial, window: usize) -> Result<Context> {
 }
 
 async fn publish(server: &Context, subject: &'static str, number: u64, payload: Bytes) -> Result<PublishAckFuture> {
-    Ok(server.send_publish(subject, PublishMessage::build().payload(payload).message_id(format!("{number:032x}"))).await?)
+    Ok(server
+        .send_publish(subject, PublishMessage::build().payload(payload).message_id(format!("{number:032x}")))
+        .await?)
 }

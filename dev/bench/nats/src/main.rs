@@ -18,7 +18,7 @@ struct Options {
     #[arg(long, default_value_t = 5)]
     rounds: usize,
     /// How many messages each trial moves. The first fifth is not timed.
-    #[arg(long, default_value_t = 100_000, value_parser = clap::value_parser!(u64).range(100..))]
+    #[arg(long, default_value_t = 50_000, value_parser = clap::value_parser!(u64).range(100..))]
     messages: u64,
     /// The bare client's windows. In each scenario it is judged by its best.
     #[arg(long, value_delimiter = ',', default_value = "1024,4096", value_parser = clap::value_parser!(u16).range(2..))]

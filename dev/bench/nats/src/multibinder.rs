@@ -53,6 +53,7 @@ pub async fn run(trial: Arc<Trial>, scenario: Scenario, mut stopped: watch::Rece
 
 async fn send(trial: &Trial, sender: &Sender) -> Result<()> {
     let lots = stream::iter(0..trial.messages).map(|_| Message::new(trial.payload.clone())).chunks(LOT);
-    let send = |lot| async move { sender.send_all(lot).await.into_iter().try_for_each(|sent| sent.map(|()| trial.count())) };
+    let send =
+        |lot| async move { sender.send_all(lot).await.into_iter().try_for_each(|sent| sent.map(|()| trial.count())) };
     Ok(lots.map(Ok).try_for_each_concurrent(LOTS_AT_ONCE, send).await?)
 }

@@ -42,7 +42,14 @@ pub struct Trial {
 impl Trial {
     pub fn new(url: &str, messages: u64) -> Arc<Self> {
         let (count, start, all_counted) = Default::default();
-        Arc::new(Self { url: url.to_owned(), messages, payload: contender::noise(SIZE).into(), count, start, all_counted })
+        Arc::new(Self {
+            url: url.to_owned(),
+            messages,
+            payload: contender::noise(SIZE).into(),
+            count,
+            start,
+            all_counted,
+        })
     }
 
     /// Counts a send that was confirmed, or a message that was handled.
