@@ -113,6 +113,9 @@ impl Binder for SqsBinder {
             (Some(group), _) => {
                 let queue = self.group_queue(group).await?;
                 let settings = unless_denied(queue.settings().await)?;
+                if let (Some(settings), Entrance::Topic(topic)) = (&settings, &layout.entrance) {
+                    self.provisioner.check_delivery(topic, &queue, settings, &spec.warnings).await;
+                }
                 (queue, settings.is_some_and(|settings| settings.has_redrive_policy))
             }
             (None, Entrance::Topic(topic)) => {
@@ -143,7 +146,7 @@ impl Binder for SqsBinder {
         let sink = self.provisioner.entrance(&entrance).await?;
         let subscribers = match &sink {
             Sink::Topic(topic) if spec.on_unroutable != OnUnroutable::Ignore => {
-                Some(Subscribers::new(topic.clone(), spec.warnings.clone(), self.provisioner.subscribed_at(topic)))
+                Some(Subscribers::new(topic.clone(), spec, self.provisioner.subscribed_at(topic)))
             }
             _ => None,
         };

@@ -67,7 +67,7 @@ pub(crate) struct ConsumerOptions {
     /// The name or URL of the queue for dead letters.
     pub(crate) dead_letter_queue: Option<String>,
     /// How long a message stays hidden after its consumer was last heard from: 2s to 12h. It is extended while a job
-    /// runs or waits. The default is 10s at first, and 30s once extended.
+    /// runs or waits. The default is 30s. Until the first extension it is at most 10s.
     pub(crate) visibility_timeout: Option<Interval>,
 }
 

@@ -179,7 +179,16 @@ impl Shared {
         if entry.size() > MAX_BYTES { too_large(entry.size()) } else { Ok((lane, entry)) }
     }
 
-    async fn send(self: Arc<Self>, lane: Lane, batch: Vec<Pending>) {
+    async fn send(self: Arc<Self>, lane: Lane, mut batch: Vec<Pending>) {
+        if let Some(mover) = self.mover().filter(|_| lane == Lane::Waiting) {
+            for pending in std::mem::take(&mut batch) {
+                match mover.check_size(pending.entry.size()).await {
+                    Ok(Ok(())) => batch.push(pending),
+                    Ok(Err(too_large)) => pending.receipt.complete(Err(too_large)),
+                    Err(failure) => pending.receipt.complete(Err(self.of_lookup(failure))),
+                }
+            }
+        }
         let (mut entries, receipts): (Vec<_>, Vec<_>) = batch.into_iter().map(|it| (it.entry, it.receipt)).unzip();
         let outcomes = match &lane {
             Lane::Reply(address) => self.reply(address, &entries).await,
@@ -191,21 +200,14 @@ impl Shared {
     }
 
     async fn deliver(&self, lane: &Lane, entries: &mut [Entry]) -> Result<Vec<Result<()>>> {
-        let mut unroutable = None;
+        let unroutable = self.check_route(lane).await?;
+        if unroutable.is_some() {
+            // Or FIFO would drop it if it were sent again once a group exists.
+            entries.iter_mut().for_each(|entry| entry.deduplication_id = names::unique());
+        }
         let sink = match (&self.role, self.mover().filter(|_| *lane == Lane::Waiting)) {
             (_, Some(mover)) => Sink::Queue(mover.queue().clone()),
-            (Role::Send { sink, subscribers, .. }, None) if *lane == Lane::Due => {
-                if let Some(subscribers) = subscribers
-                    && !self.noting_loss(subscribers.exist().await)?
-                {
-                    // It is sent all the same, since SNS may not list a new subscription yet.
-                    let problem = format!("no group subscribes to the topic {}", subscribers.topic_name());
-                    unroutable = Some(Error::new(ErrorKind::Unroutable, problem));
-                    // Or FIFO would drop it if it were sent again once a group exists.
-                    entries.iter_mut().for_each(|entry| entry.deduplication_id = names::unique());
-                }
-                sink.clone()
-            }
+            (Role::Send { sink, .. }, None) if *lane == Lane::Due => sink.clone(),
             (Role::Retry { queue, .. } | Role::DeadLetter(queue) | Role::Replay(queue), None) => {
                 Sink::Queue(queue.clone())
             }
@@ -213,17 +215,37 @@ impl Shared {
         };
         let answers = sink.send(entries).await;
         self.mover().filter(|_| *lane == Lane::Waiting).inspect(|mover| mover.note_change());
-        Ok(answers.into_iter().map(|it| self.noting_loss(it).and(unroutable.clone().map_or(Ok(()), Err))).collect())
+        let outcome = |answer: Answer<()>| {
+            answer.inspect_err(|failure| self.note_loss(failure)).map_err(Failure::of_send)?;
+            unroutable.clone().map_or(Ok(()), Err)
+        };
+        Ok(answers.into_iter().map(outcome).collect())
+    }
+
+    /// Fails if no group subscribes and nothing is to be sent. An error inside `Ok` is to be reported after sending.
+    async fn check_route(&self, lane: &Lane) -> Result<Option<Error>> {
+        let Role::Send { subscribers: Some(subscribers), .. } = &self.role else { return Ok(None) };
+        // A group may come before a delayed message is due, so only `fail` objects to one.
+        let is_exempt = *lane == Lane::Waiting && !subscribers.are_required;
+        if is_exempt || subscribers.exist().await.map_err(|failure| self.of_lookup(failure))? {
+            return Ok(None);
+        }
+        let error =
+            Error::new(ErrorKind::Unroutable, format!("no group subscribes to the topic {}", subscribers.topic_name()));
+        if subscribers.are_required { Err(error) } else { Ok(Some(error)) }
+    }
+
+    /// A call that carried no message is never a message's fault.
+    fn of_lookup(&self, failure: Failure) -> Error {
+        self.note_loss(&failure);
+        failure.into()
     }
 
     /// A topic or queue that has gone fails the producer, so that the runtime provisions it again.
-    fn noting_loss<T>(&self, answer: Answer<T>) -> Result<T> {
-        answer.map_err(|failure| {
-            if failure.cause == Cause::Missing {
-                self.state.set(Connection::Lost(failure.clone().into()));
-            }
-            failure.of_send()
-        })
+    fn note_loss(&self, failure: &Failure) {
+        if failure.cause == Cause::Missing {
+            self.state.set(Connection::Lost(failure.clone().into()));
+        }
     }
 
     async fn reply(&self, address: &Arc<str>, entries: &[Entry]) -> Vec<Result<()>> {

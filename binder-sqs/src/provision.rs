@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use binder_core::spi::{ConsumerSpec, KeyOrder, Warnings};
 use binder_core::{Error, ErrorKind, Result};
@@ -10,12 +11,18 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::client::{Answer, Cause, Client, Failure, Queue, Sink, Topic};
+use crate::client::{Answer, Cause, Client, Failure, Queue, Settings, Sink, Topic};
+use crate::format::MAX_BYTES;
 use crate::layout::{Entrance, Locator};
 use crate::names::{self, FIFO};
 use crate::plan;
 use crate::subscribers::TRUST;
 use crate::temporary::TemporaryQueue;
+
+/// The longest that SQS keeps a message.
+const RETENTION: Duration = Duration::from_hours(14 * 24);
+/// A process that is killed leaves its temporary queues behind, and they go on filling.
+const TEMPORARY_RETENTION: Duration = Duration::from_hours(1);
 
 pub(crate) struct Provisioner {
     client: Arc<Client>,
@@ -42,6 +49,13 @@ impl Provisioner {
 
     pub(crate) async fn topic(&self, locator: &Locator) -> Result<Topic> {
         if let Some(arn) = &locator.address {
+            let region = self.client.region();
+            if arn.split(':').nth(3) != Some(region) {
+                let problem = format!(
+                    "the topic {arn} is not in the binder's region, {region}; give it a binder with its own `region`"
+                );
+                return Err(Error::new(ErrorKind::Config, problem));
+            }
             return Ok(Topic::at(&self.client, arn));
         }
         let mut unseen = None;
@@ -100,8 +114,8 @@ impl Provisioner {
             Some(queue) => {
                 match self.subscribe_existing(&topic, &queue).await {
                     Ok(()) => warnings.clear(&topic.arn),
-                    // Whoever made the queue has most likely subscribed it.
                     Err(failure) if matches!(failure.cause, Cause::Denied | Cause::Invalid) => {
+                        require_subscription(&topic, &queue, &failure).await?;
                         let (queue_name, topic_name) = (&queue.name, topic.name());
                         let doubt =
                             format!("cannot make sure that {queue_name} has a raw subscription to {topic_name}");
@@ -131,14 +145,48 @@ impl Provisioner {
         let suffix = if topic.is_fifo() && key_order != KeyOrder::None { FIFO } else { "" };
         let name = names::temporary("private") + suffix;
         let arn = self.client.arn("sqs", &name).await?;
-        let mut queue =
-            TemporaryQueue::new(Queue::create(&self.client, &name, admitting(None, &topic.arn, &arn)).await?);
+        let mut queue = TemporaryQueue::new(
+            Queue::create(&self.client, &name, admitting(None, &topic.arn, &arn), TEMPORARY_RETENTION).await?,
+        );
         queue.subscribe(topic, &arn).await?;
         Ok(queue)
     }
 
     pub(crate) async fn inbox(&self) -> Result<TemporaryQueue> {
-        Ok(TemporaryQueue::new(Queue::create(&self.client, &names::temporary("replies"), None).await?))
+        Ok(TemporaryQueue::new(
+            Queue::create(&self.client, &names::temporary("replies"), None, TEMPORARY_RETENTION).await?,
+        ))
+    }
+
+    /// Warns of the settings of a group's queue for which SNS would confirm a message, and then drop it.
+    pub(crate) async fn check_delivery(
+        &self,
+        topic: &Locator,
+        queue: &Queue,
+        settings: &Settings,
+        warnings: &Warnings,
+    ) {
+        const ENCRYPTION: &str = "encryption";
+        const SIZE: &str = "message size";
+        let name = &queue.name;
+        if settings.kms_key.as_ref().is_some_and(|key| key.ends_with("alias/aws/sqs")) {
+            let remedy = "use SQS's own encryption, or a key that admits SNS";
+            warnings.raise(
+                ENCRYPTION,
+                format!("SNS cannot use the key alias/aws/sqs, so it drops every message for {name}; {remedy}"),
+            );
+        } else {
+            warnings.clear(ENCRYPTION);
+        }
+        warnings.clear(SIZE);
+        if let Some(limit) = settings.max_bytes.filter(|limit| *limit < MAX_BYTES)
+            && let Ok(topic) = self.topic(topic).await
+            && let Ok(needed) = Sink::Topic(topic).max_bytes().await
+            && limit < needed
+        {
+            let remedy = format!("raise its MaximumMessageSize to the topic's {needed}");
+            warnings.raise(SIZE, format!("SNS drops the messages for {name} that are over {limit} bytes; {remedy}"));
+        }
     }
 
     async fn subscribe_existing(&self, topic: &Topic, queue: &Queue) -> Answer<()> {
@@ -151,7 +199,7 @@ impl Provisioner {
 
     async fn create(&self, locator: &Locator, policy: Option<String>) -> Result<Queue> {
         let created = match self.declares {
-            true => Queue::create(&self.client, &locator.name, policy).await,
+            true => Queue::create(&self.client, &locator.name, policy, RETENTION).await,
             false => Err(undeclared()),
         };
         created.map_err(|failure| self.absent("queue", locator, failure))
@@ -186,6 +234,20 @@ pub(crate) fn check_order(spec: &ConsumerSpec, queue: &Queue, was_warned: bool) 
     Ok(())
 }
 
+/// For a queue that could not be subscribed. It may be left from an attempt that got no further than creating it.
+async fn require_subscription(topic: &Topic, queue: &Queue, refusal: &Failure) -> Result<()> {
+    let (queue_name, topic_name) = (&queue.name, topic.name());
+    let problem = match topic.delivers_to(queue).await {
+        Ok(true) => return Ok(()),
+        Ok(false) => format!("{queue_name} is not subscribed to {topic_name}"),
+        Err(failure) if failure.cause == Cause::Denied => {
+            format!("cannot tell whether {queue_name} is subscribed to {topic_name}; if it is, set `declare: false`")
+        }
+        Err(failure) => return Err(failure.into()),
+    };
+    Err(Error::new(Error::from(refusal.clone()).kind(), format!("{problem}: {refusal}")))
+}
+
 /// A role that is confined to some names is refused the others, whether they exist or not.
 fn is_absence(failure: &Failure) -> bool {
     matches!(failure.cause, Cause::Missing | Cause::Denied)
@@ -195,19 +257,19 @@ fn undeclared() -> Failure {
     Failure::new(Cause::Denied, "the binder has `declare: false`")
 }
 
-/// A queue's policy with a statement that lets a topic write to it, or `None` if it names the topic already.
+/// A queue's policy with a statement that lets a topic write to it, or `None` if it has one already.
 fn admitting(policy: Option<&str>, topic_arn: &str, queue_arn: &str) -> Option<String> {
     let mut policy = match policy {
         Some(policy) => serde_json::from_str::<Value>(policy).ok()?,
         None => json!({ "Version": "2012-10-17" }),
     };
-    if policy.to_string().contains(&json!(topic_arn).to_string()) {
-        return None;
-    }
     let mut statements = match policy.as_object_mut()?.remove("Statement") {
         Some(Value::Array(statements)) => statements,
         single => single.into_iter().collect(),
     };
+    if statements.iter().any(|statement| admits(statement, topic_arn)) {
+        return None;
+    }
     statements.push(json!({
         "Effect": "Allow",
         "Principal": { "Service": "sns.amazonaws.com" },
@@ -217,4 +279,18 @@ fn admitting(policy: Option<&str>, topic_arn: &str, queue_arn: &str) -> Option<S
     }));
     policy["Statement"] = statements.into();
     Some(policy.to_string())
+}
+
+/// Whether a statement allows sending, on condition that it comes from this topic.
+fn admits(statement: &Value, topic_arn: &str) -> bool {
+    let has = |values: &Value, wanted: &str| {
+        let values = values.as_array().map_or(std::slice::from_ref(values), Vec::as_slice);
+        values.iter().filter_map(Value::as_str).any(|value| value.eq_ignore_ascii_case(wanted))
+    };
+    let conditions = statement["Condition"].as_object().into_iter().flatten();
+    let mut tests =
+        conditions.filter(|(operator, _)| !operator.contains("Not")).filter_map(|(_, it)| it.as_object()).flatten();
+    statement["Effect"] == "Allow"
+        && ["sqs:SendMessage", "sqs:*", "*"].iter().any(|action| has(&statement["Action"], action))
+        && tests.any(|(_, values)| has(values, topic_arn))
 }

@@ -2,17 +2,21 @@
 
 use std::time::Duration;
 
-use binder_core::spi::Warnings;
+use binder_core::spi::{OnUnroutable, ProducerSpec, Warnings};
 use tokio::sync::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use crate::client::{Answer, Cause, Topic};
 
 /// How long a subscription that was seen is taken to be there. SNS allows an account few of these calls.
 pub(crate) const TRUST: Duration = Duration::from_mins(1);
+/// How long SNS gets to list a new subscription, before a topic is first taken to have none.
+const SECOND_LOOK: Duration = Duration::from_millis(500);
 const SUBJECT: &str = "subscriptions";
 
 pub(crate) struct Subscribers {
+    /// Whether a send fails without them.
+    pub(crate) are_required: bool,
     topic: Topic,
     warnings: Warnings,
     /// Locked during a call, so that batches share it.
@@ -27,8 +31,13 @@ struct Sighting {
 
 impl Subscribers {
     /// `subscribed` is when this process made a subscription, which SNS may not list yet.
-    pub(crate) fn new(topic: Topic, warnings: Warnings, subscribed: Option<Instant>) -> Self {
-        Self { topic, warnings, latest: Mutex::new(subscribed.map(|asked| Sighting { asked, exist: true })) }
+    pub(crate) fn new(topic: Topic, spec: &ProducerSpec, subscribed: Option<Instant>) -> Self {
+        Self {
+            are_required: spec.on_unroutable == OnUnroutable::Fail,
+            topic,
+            warnings: spec.warnings.clone(),
+            latest: Mutex::new(subscribed.map(|asked| Sighting { asked, exist: true })),
+        }
     }
 
     pub(crate) fn topic_name(&self) -> &str {
@@ -43,7 +52,12 @@ impl Subscribers {
             return Ok(sighting.exist);
         }
         let asked = Instant::now();
-        let exist = match self.topic.has_subscriptions().await {
+        let mut answer = self.topic.has_subscriptions().await;
+        if matches!(answer, Ok(false)) && latest.is_none_or(|it| it.exist) {
+            sleep(SECOND_LOOK).await;
+            answer = self.topic.has_subscriptions().await;
+        }
+        let exist = match answer {
             Ok(exist) => {
                 self.warnings.clear(SUBJECT);
                 exist

@@ -6,13 +6,14 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use binder_core::Error;
 use binder_core::spi::{Connection, ConnectionState, Settlement, Warnings};
+use binder_core::{Error, ErrorKind};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
+use tracing::warn;
 
-use crate::client::{Answer, BATCH, Backoff, Cause, Entry, Failure, LONGEST_POLL, Queue, Received, Sink};
+use crate::client::{Answer, BATCH, Backoff, Cause, Entry, LONGEST_POLL, Queue, Received, Sink};
 use crate::consumer::{InFlight, Visibility};
 use crate::format::{Attribute, DUE, Record};
 
@@ -21,6 +22,11 @@ const LONGEST_HOP: Duration = Duration::from_mins(15);
 /// The runtime asks for the count every few seconds, and each call is paid for.
 const COUNT_LIFE: Duration = Duration::from_mins(1);
 const REFUSAL_PAUSE: Duration = Duration::from_secs(30);
+/// How long a message that its target refuses is left before the next attempt.
+const REFUSED_WAIT: Duration = Duration::from_mins(5);
+/// No topic or queue can be set to refuse a message of this size.
+const ALWAYS_FITS: usize = 1024;
+const LIMIT_LIFE: Duration = Duration::from_mins(5);
 
 /// An entry for a wait queue.
 pub(crate) fn entry(mut record: Record, due: SystemTime) -> Entry {
@@ -50,13 +56,16 @@ struct Shared {
     /// Held from a message's arrival until it is settled.
     moving: tokio::sync::Mutex<()>,
     count: Mutex<Option<(Instant, u64)>>,
+    /// The target's limit on size. Locked during a call, so that batches share it.
+    limit: tokio::sync::Mutex<Option<(Instant, usize)>>,
 }
 
 impl Mover {
     pub(crate) fn start(queue: Queue, target: Sink, warnings: Warnings, is_required: bool) -> Self {
         let in_flight = InFlight::new(queue, Visibility::DEFAULT);
-        let (state, stopped, moving, count) = Default::default();
-        let shared = Arc::new(Shared { in_flight, target, warnings, is_required, state, stopped, moving, count });
+        let (state, stopped, moving, count, limit) = Default::default();
+        let shared =
+            Arc::new(Shared { in_flight, target, warnings, is_required, state, stopped, moving, count, limit });
         shared.target.client().spawn(Arc::clone(&shared).run());
         Self(shared)
     }
@@ -86,6 +95,24 @@ impl Mover {
         let count = depth.due.saturating_add(depth.delayed);
         self.0.count.lock().iter_mut().for_each(|(_, known)| *known = count);
         Ok(count)
+    }
+
+    /// Refuses what the wait queue would confirm, and its target would never take.
+    pub(crate) async fn check_size(&self, size: usize) -> Answer<Result<(), Error>> {
+        if size <= ALWAYS_FITS {
+            return Ok(Ok(()));
+        }
+        let mut known = self.0.limit.lock().await;
+        let limit = match known.filter(|(time, _)| time.elapsed() < LIMIT_LIFE) {
+            Some((_, limit)) => limit,
+            None => known.insert((Instant::now(), self.0.target.max_bytes().await?)).1,
+        };
+        if size <= limit {
+            return Ok(Ok(()));
+        }
+        let problem =
+            format!("the message takes {size} bytes with its encoding and headers, and its target takes {limit}");
+        Ok(Err(Error::new(ErrorKind::InvalidMessage, problem)))
     }
 
     pub(crate) fn note_change(&self) {
@@ -124,7 +151,7 @@ impl Shared {
                 }
                 Err(failure) => {
                     self.warnings.raise(name, format!("messages that are due stay in {name}: {failure}"));
-                    if failure.cause == Cause::Invalid { backoff.next_pause() } else { REFUSAL_PAUSE }
+                    REFUSAL_PAUSE
                 }
             };
             self.stopped.run_until_cancelled(sleep(pause)).await;
@@ -150,13 +177,28 @@ impl Shared {
     /// Each is deleted only once its copy is confirmed.
     async fn forward(&self, sink: &Sink, messages: Vec<Waiting>, copy: fn(Waiting) -> Entry) -> Answer<()> {
         let (tags, entries): (Vec<_>, Vec<_>) = messages.into_iter().map(|it| (it.tag, copy(it))).unzip();
-        let outcomes = sink.send(&entries).await;
-        let settlement = |outcome: &Answer<()>| if outcome.is_ok() { Settlement::Ack } else { Settlement::Return };
-        self.in_flight.settle(tags.into_iter().zip(outcomes.iter().map(settlement)));
+        let (mut settlements, mut refused, mut outcome) = (Vec::new(), Vec::new(), Ok(()));
+        for (tag, answer) in tags.into_iter().zip(sink.send(&entries).await) {
+            match answer {
+                Ok(()) => settlements.push((tag, Settlement::Ack)),
+                // The fault is this message's, so the others go on.
+                Err(error) if error.cause == Cause::Invalid => {
+                    let queue = &*self.in_flight.queue().name;
+                    warn!(queue, %error, again_in = ?REFUSED_WAIT, "a waiting message was refused, and stays in its queue");
+                    refused.push(tag);
+                }
+                Err(failure) => {
+                    settlements.push((tag, Settlement::Return));
+                    outcome = outcome.and(Err(failure));
+                }
+            }
+        }
+        self.in_flight.settle(settlements);
+        self.in_flight.postpone(&refused, REFUSED_WAIT).await;
         if !entries.is_empty() {
             *self.count.lock() = None;
         }
-        outcomes.into_iter().collect::<Result<(), Failure>>()
+        outcome
     }
 }
 
@@ -180,7 +222,7 @@ impl Waiting {
     fn onward(self) -> Entry {
         let mut entry = Entry::new(self.record);
         // Each wait has an id of its own, so FIFO drops only a second move of the same one.
-        entry.deduplication_id = self.id;
+        entry.identify(self.id);
         entry
     }
 }

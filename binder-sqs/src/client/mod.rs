@@ -21,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::connect::Services;
 pub(crate) use self::error::{Answer, Cause, Failure};
-pub(crate) use self::queue::{LONGEST_POLL, Queue, Received};
+pub(crate) use self::queue::{LONGEST_POLL, Queue, Received, Settings};
 pub(crate) use self::sink::{BATCH_BYTES, Entry, Sink};
 pub(crate) use self::topic::Topic;
 use crate::options::BinderOptions;
@@ -84,6 +84,10 @@ impl Client {
     /// How long a batch that is not full may wait for more. AWS charges as much for it as for a full one.
     pub(crate) fn linger(&self) -> Duration {
         (2 * self.round_trip()).clamp(Duration::from_millis(25), Duration::from_millis(250))
+    }
+
+    pub(crate) fn region(&self) -> &str {
+        &self.services.region
     }
 
     /// The ARN of one of this account's topics or queues.

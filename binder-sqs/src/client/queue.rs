@@ -49,6 +49,8 @@ pub(crate) struct Settings {
     pub(crate) arn: String,
     pub(crate) policy: Option<String>,
     pub(crate) has_redrive_policy: bool,
+    pub(crate) max_bytes: Option<usize>,
+    pub(crate) kms_key: Option<String>,
 }
 
 impl Queue {
@@ -62,10 +64,14 @@ impl Queue {
         Ok(Self::at(client, name, found.queue_url().unwrap_or_default()))
     }
 
-    pub(crate) async fn create(client: &Arc<Client>, name: &str, policy: Option<String>) -> Answer<Self> {
-        let fourteen_days = Duration::from_hours(14 * 24).as_secs().to_string();
+    pub(crate) async fn create(
+        client: &Arc<Client>,
+        name: &str,
+        policy: Option<String>,
+        retention: Duration,
+    ) -> Answer<Self> {
         let request = client.services.sqs.create_queue().queue_name(name);
-        let mut request = request.attributes(Name::MessageRetentionPeriod, fourteen_days);
+        let mut request = request.attributes(Name::MessageRetentionPeriod, retention.as_secs().to_string());
         if name.ends_with(FIFO) {
             // The last two are the high-throughput mode.
             request = request
@@ -91,13 +97,20 @@ impl Queue {
         self.name.ends_with(FIFO)
     }
 
+    /// Whether this is its ARN. A queue's URL ends with its account and its name.
+    pub(super) fn has_arn(&self, arn: &str) -> bool {
+        arn.rsplit(':').take(2).eq(self.url.rsplit('/').take(2))
+    }
+
     pub(crate) async fn settings(&self) -> Answer<Settings> {
-        let mut found = self.attributes([Name::QueueArn, Name::Policy, Name::RedrivePolicy]).await?;
+        let mut found = self.attributes([Name::All]).await?;
         let mut take = |name| found.remove(&name).filter(|value| !value.is_empty());
         Ok(Settings {
             arn: take(Name::QueueArn).unwrap_or_default(),
             policy: take(Name::Policy),
             has_redrive_policy: take(Name::RedrivePolicy).is_some(),
+            max_bytes: take(Name::MaximumMessageSize).and_then(|bytes| bytes.parse().ok()),
+            kms_key: take(Name::KmsMasterKeyId),
         })
     }
 
@@ -145,9 +158,13 @@ impl Queue {
 
     /// Hides messages for this long from now. Zero gives them back.
     pub(crate) async fn hide(&self, receipts: &[&str], duration: Duration) -> Answer<Vec<Answer<()>>> {
+        self.hide_each(&receipts.iter().map(|&receipt| (receipt, duration)).collect::<Vec<_>>()).await
+    }
+
+    pub(crate) async fn hide_each(&self, receipts: &[(&str, Duration)]) -> Answer<Vec<Answer<()>>> {
         const ACTION: &str = "sqs:ChangeMessageVisibility";
         let mut request = self.sqs().change_message_visibility_batch().queue_url(&*self.url);
-        for (index, &receipt) in receipts.iter().enumerate() {
+        for (index, &(receipt, duration)) in receipts.iter().enumerate() {
             let entry = ChangeMessageVisibilityBatchRequestEntry::builder().id(index.to_string());
             let entry = entry.receipt_handle(receipt).visibility_timeout(seconds(duration));
             request = request.entries(entry.build().map_err(unbuilt)?);
@@ -184,7 +201,7 @@ impl Queue {
         &self.client.services.sqs
     }
 
-    async fn attributes(&self, names: [Name; 3]) -> Answer<HashMap<Name, String>> {
+    async fn attributes(&self, names: impl Into<Vec<Name>>) -> Answer<HashMap<Name, String>> {
         let request = self.sqs().get_queue_attributes().queue_url(&*self.url).set_attribute_names(Some(names.into()));
         Ok(self.client.call("sqs:GetQueueAttributes", &self.name, request.send()).await?.attributes.unwrap_or_default())
     }

@@ -37,6 +37,14 @@ impl Entry {
         self.group = crate::format::lone_group();
     }
 
+    /// Makes every copy with this id the same to FIFO, which looks for repeats only within a message group.
+    pub(crate) fn identify(&mut self, id: String) {
+        if !crate::format::is_keyed_group(&self.group) {
+            self.group = crate::format::lone_group_of(&id);
+        }
+        self.deduplication_id = id;
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.record.size()
     }
@@ -47,6 +55,18 @@ impl Sink {
         match self {
             Self::Topic(topic) => &topic.client,
             Self::Queue(queue) => &queue.client,
+        }
+    }
+
+    /// The largest message that it takes. One that does not say is taken to have a topic's usual limit.
+    pub(crate) async fn max_bytes(&self) -> Answer<usize> {
+        let stated = match self {
+            Self::Topic(topic) => topic.max_bytes().await,
+            Self::Queue(queue) => queue.settings().await.map(|settings| settings.max_bytes),
+        };
+        match stated {
+            Err(failure) if failure.cause == Cause::Denied => Ok(BATCH_BYTES),
+            stated => Ok(stated?.unwrap_or(BATCH_BYTES)),
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use aws_sdk_sns::primitives::Blob;
 use aws_sdk_sns::types::{MessageAttributeValue, PublishBatchRequestEntry};
 
-use super::{Answer, Client, Entry, Failure, in_order, unbuilt};
+use super::{Answer, Client, Entry, Failure, Queue, in_order, unbuilt};
 use crate::format::{Attribute, MAX_BYTES, Value};
 use crate::names::FIFO;
 
@@ -43,8 +43,14 @@ impl Topic {
 
     /// Fails unless it exists.
     pub(crate) async fn check(&self) -> Answer<()> {
+        self.max_bytes().await.map(drop)
+    }
+
+    /// Its limit on a message's size, if it states one.
+    pub(super) async fn max_bytes(&self) -> Answer<Option<usize>> {
         let request = self.sns().get_topic_attributes().topic_arn(&*self.arn).send();
-        self.client.call("sns:GetTopicAttributes", self.name(), request).await.map(drop)
+        let found = self.client.call("sns:GetTopicAttributes", self.name(), request).await?;
+        Ok(found.attributes().and_then(|all| all.get("MaximumMessageSize")?.parse().ok()))
     }
 
     /// Gives the subscription's ARN, which may have existed.
@@ -63,6 +69,26 @@ impl Topic {
         let request = self.sns().list_subscriptions_by_topic().topic_arn(&*self.arn).send();
         let page = self.client.call("sns:ListSubscriptionsByTopic", self.name(), request).await?;
         Ok(!page.subscriptions().is_empty() || page.next_token().is_some_and(|token| !token.is_empty()))
+    }
+
+    pub(crate) async fn delivers_to(&self, queue: &Queue) -> Answer<bool> {
+        let mut token = None;
+        loop {
+            let request = self.sns().list_subscriptions_by_topic().topic_arn(&*self.arn).set_next_token(token).send();
+            let page = self.client.call("sns:ListSubscriptionsByTopic", self.name(), request).await?;
+            // One that awaits confirmation has a word in place of its ARN.
+            let confirmed = page
+                .subscriptions()
+                .iter()
+                .filter(|it| it.subscription_arn().is_some_and(|arn| arn.starts_with("arn:")));
+            if confirmed.filter_map(|it| it.endpoint()).any(|arn| queue.has_arn(arn)) {
+                return Ok(true);
+            }
+            token = page.next_token.filter(|token| !token.is_empty());
+            if token.is_none() {
+                return Ok(false);
+            }
+        }
     }
 
     pub(super) async fn publish(&self, entries: &[Entry]) -> Answer<Vec<Answer<()>>> {

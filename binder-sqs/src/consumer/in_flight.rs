@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use binder_core::spi::{Lease, Settlement};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::warn;
 
 use crate::client::{Answer, BATCH, Backoff, Cause, Failure, Queue, Received};
@@ -15,6 +17,8 @@ use crate::format::is_keyed_group;
 
 /// The most calls at once that settle, and the most that extend.
 const MAX_CALLS: usize = 16;
+/// The least time that an extension gets before another is sent beside it.
+const LEAST_PATIENCE: Duration = Duration::from_millis(300);
 
 /// For how long at a time a message is hidden from other consumers.
 #[derive(Debug, Clone, Copy)]
@@ -30,7 +34,14 @@ impl Visibility {
     pub(crate) const LONGEST: Duration = Duration::from_hours(12);
 
     pub(crate) fn fixed(timeout: Duration) -> Self {
-        Self { first: timeout, extended: timeout }
+        Self { first: timeout.min(Self::DEFAULT.first), extended: timeout }
+    }
+
+    /// SQS refuses an extension that would end past its limit. In the last minute, which allows for the calls' own
+    /// time, they are short, and go on until one is refused.
+    fn extension(self, held_for: Duration) -> Duration {
+        let left = Self::LONGEST.saturating_sub(held_for + Duration::from_mins(1));
+        left.clamp(self.first, self.extended)
     }
 }
 
@@ -127,6 +138,18 @@ impl InFlight {
             if how == Settlement::Ack { state.to_delete.push_back((now, held)) } else { state.to_return.push(held) }
         }
         self.0.work.notify_one();
+    }
+
+    /// Lets go of up to a batch, to come again after this long, or sooner if the call fails.
+    pub(crate) async fn postpone(&self, tags: &[u64], duration: Duration) {
+        let mut batch = Vec::new();
+        self.0.conclude(|state| {
+            batch.extend(tags.iter().filter_map(|tag| state.held.remove(tag)));
+            state.keyed -= batch.iter().filter(|held| held.is_keyed).count();
+        });
+        if !batch.is_empty() {
+            let _ = self.0.queue.hide(&batch.iter().map(|held| &*held.receipt).collect::<Vec<_>>(), duration).await;
+        }
     }
 
     pub(crate) fn return_all(&self) {
@@ -277,10 +300,19 @@ impl Shared {
         let mut backoff = Backoff::default();
         while let Some(deadline) = batch.iter().map(|held| held.hidden_until).min() {
             let began = Instant::now();
-            let duration = self.visibility.extended;
+            let duration = |held: &Held| self.visibility.extension(began - held.received);
             let call = async {
                 let _permit = self.extending_calls.acquire().await;
-                self.queue.hide(&batch.iter().map(|held| &*held.receipt).collect::<Vec<_>>(), duration).await
+                let receipts: Vec<_> = batch.iter().map(|held| (&*held.receipt, duration(held))).collect();
+                // A call that hangs must not use up the time. It is left to run, since it may only be slow.
+                let patience = (deadline.saturating_duration_since(began) / 3).max(LEAST_PATIENCE);
+                let mut attempts = FuturesUnordered::new();
+                loop {
+                    attempts.push(self.queue.hide_each(&receipts));
+                    if let Ok(Some(answer)) = timeout(patience, attempts.next()).await {
+                        return answer;
+                    }
+                }
             };
             let late = |_| Err(Failure::new(Cause::Unavailable, "SQS did not answer in time"));
             let mut outcomes = each(timeout_at(deadline, call).await.unwrap_or_else(late), batch.len());
@@ -296,7 +328,7 @@ impl Shared {
                         false
                     }
                     _ => {
-                        state.note_hidden(held.tag, began, duration);
+                        state.note_hidden(held.tag, began, duration(held));
                         false
                     }
                 });
@@ -318,4 +350,15 @@ impl Shared {
 /// The outcome for each of a call's entries.
 fn each(answer: Answer<Vec<Answer<()>>>, count: usize) -> impl Iterator<Item = Answer<()>> {
     answer.unwrap_or_else(|failure| vec![Err(failure); count]).into_iter()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_extension_ends_within_twelve_hours_of_the_receipt() {
+        let extension = |hours| Visibility::fixed(Duration::from_hours(8)).extension(Duration::from_hours(hours));
+        assert_eq!([1, 6, 12].map(extension), [8 * 3600, 6 * 3600 - 60, 10].map(Duration::from_secs));
+    }
 }

@@ -127,7 +127,11 @@ impl Record {
 
 /// A message group for one message, which then waits for no other.
 pub(crate) fn lone_group() -> String {
-    format!("{LONE_GROUPS}{}", names::unique())
+    lone_group_of(&names::unique())
+}
+
+pub(crate) fn lone_group_of(id: &str) -> String {
+    format!("{LONE_GROUPS}{id}")
 }
 
 pub(crate) fn is_keyed_group(group: &str) -> bool {

@@ -5,7 +5,7 @@ mod message;
 mod record;
 
 pub(crate) use attribute::{Attribute, Value};
-pub(crate) use message::{DUE, decode, encode, is_keyed_group, lone_group};
+pub(crate) use message::{DUE, decode, encode, is_keyed_group, lone_group, lone_group_of};
 pub(crate) use record::{MAX_BYTES, Record};
 
 /// Whether AWS takes this in a body or an attribute: XML's characters, and at least one.

@@ -28,6 +28,8 @@ pub(crate) enum Verdict {
     Cut,
     /// The connection closes once the service has acted on it.
     LoseAnswer,
+    /// Nothing happens until the client gives up.
+    Hang,
 }
 
 pub(crate) const DENIED: Verdict = Verdict::Refuse(403, "AccessDenied", "not authorized");
@@ -96,6 +98,7 @@ impl Gateway {
                 Verdict::Pass => self.forward(&mut emulator, &call, request, &[])?,
                 Verdict::FailEntries(failed) => self.forward(&mut emulator, &call, request, &failed)?,
                 Verdict::Refuse(status, code, message) => call.refusal(status, code, message),
+                Verdict::Hang => return client.read().map(drop),
                 Verdict::Cut => return Ok(()),
                 Verdict::LoseAnswer => return self.forward(&mut emulator, &call, request, &[]).map(drop),
             };

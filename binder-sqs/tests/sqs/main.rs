@@ -7,6 +7,7 @@ mod faults;
 #[path = "../gateway/mod.rs"]
 mod gateway;
 mod plans;
+mod refusals;
 mod scene;
 mod time;
 mod wire;

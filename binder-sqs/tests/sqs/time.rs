@@ -7,7 +7,7 @@ use serde_json::json;
 use testkit::eventually;
 use tokio_util::sync::CancellationToken;
 
-use crate::gateway::text;
+use crate::gateway::{Verdict, text};
 use crate::scene::{IN, OUT, Scene, Seen, send_all, start};
 
 #[tokio::test]
@@ -95,4 +95,47 @@ async fn deduplication_drops_no_repeat_retry_dead_letter_or_replay() {
     assert_eq!(scene.app(&[&input]).dead_letters("in").unwrap().replay(None, |_, _| {}).await.unwrap(), 2);
     seen.until(12).await;
     scene.until_depth("NAME-dead.fifo", 2).await;
+}
+
+#[tokio::test]
+async fn the_first_timeout_is_short_and_an_extension_that_hangs_is_made_again() {
+    let (scene, mut is_first) = (Scene::new(), true);
+    scene.gateway.set_rule(move |call| {
+        let hangs = call.action == "ChangeMessageVisibilityBatch" && std::mem::take(&mut is_first);
+        if hangs { Verdict::Hang } else { Verdict::Pass }
+    });
+    let app = scene.app(&["in: { destination: NAME, group: g, consumer.sqs.visibility-timeout: 12h }", OUT]);
+    let service = start(app.consume("in", |_: Message| std::future::pending::<()>())).await;
+    service.sender("out").unwrap().send("job").await.unwrap();
+
+    let extensions = || scene.gateway.calls("ChangeMessageVisibilityBatch");
+    eventually("it is made again", async || extensions().len() > 1).await;
+    let [first, second] = [0, 1].map(|at| extensions()[at].entries()[0].clone());
+    assert_eq!(first["ReceiptHandle"], second["ReceiptHandle"]);
+    assert!((43_000..43_190).contains(&second["VisibilityTimeout"].as_i64().unwrap()));
+    assert_eq!(scene.gateway.calls("ReceiveMessage")[0].fields["VisibilityTimeout"], 10);
+}
+
+#[tokio::test]
+async fn a_second_move_is_the_same_to_fifo() {
+    let (scene, mut failures) = (Scene::new(), 0..1);
+    scene.gateway.set_rule(move |call| {
+        let fails = call.action == "PublishBatch" && failures.next().is_some();
+        if fails { Verdict::FailEntries(vec![0]) } else { Verdict::Pass }
+    });
+    let (_consumer, seen) = scene.consumer("in: { destination: NAME, group: g, max-delay: 1h }").await;
+    scene.put("NAME__wait", json!({ "MessageBody": "keyless" }));
+    seen.until(1).await;
+    let moves = scene.gateway.calls("PublishBatch");
+    assert_eq!(moves[0].entries(), moves[1].entries());
+}
+
+#[tokio::test]
+async fn a_temporary_queue_keeps_messages_for_an_hour() {
+    let scene = Scene::new();
+    let (service, _seen) = scene.consumer("in: { destination: NAME }").await;
+    let created = scene.gateway.calls("CreateQueue");
+    let private = created.iter().find(|call| call.subject().starts_with("multibinder-private-")).unwrap();
+    assert_eq!(scene.attribute(private.subject(), "MessageRetentionPeriod"), "3600");
+    service.shutdown().await.unwrap();
 }
