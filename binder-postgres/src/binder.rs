@@ -50,7 +50,15 @@ impl PostgresBinder {
         };
         let line = io.spawn(Line::open(pool.connect_options())).await.unwrap_or_else(|_| Err(closed()))?;
         let (state, needs_transactions) = (ConnectionState::default(), line.needs_transactions);
-        let database = Database { pool, schema, runtime, state, needs_transactions, _thread: thread };
+        let database = Database {
+            pool,
+            schema,
+            runtime,
+            state,
+            needs_transactions,
+            server_version: line.server_version(),
+            _thread: thread,
+        };
         let roster = Arc::new(Roster::new(options.lease.0, line.pid, abandoned));
 
         io.spawn(Keeper::new(line, &database, &roster, options.poll_interval.0).run());

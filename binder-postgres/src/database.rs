@@ -59,6 +59,8 @@ pub(crate) struct Database {
     /// Whether each statement gets a transaction of its own: to keep its steps on one of a pooler's connections, or to
     /// run at READ COMMITTED where that is not the default.
     pub(crate) needs_transactions: bool,
+    /// Such as 180006.
+    pub(crate) server_version: u32,
     /// Keeps `runtime` running.
     pub(crate) _thread: Arc<binder_core::spi::IoThread>,
 }

@@ -65,6 +65,10 @@ macro_rules! statement {
     };
 }
 
+/// For the usual message in a user's transaction, where each expression that PostgreSQL must set up counts.
+const PLAIN: &str = "
+    INSERT INTO {schema}.messages (group_id, lane, key, content_type, headers, payload)
+    SELECT id, 0, $2, $3, $4::json, $5 FROM {schema}.groups WHERE destination = $1 AND pg_current_xact_id() IS NOT NULL";
 /// Without arrays, for which PostgreSQL would plan afresh each time.
 const ONE: &str = statement!("(VALUES ($5, $6, $7, $8, $9, $10, $11, $12))", "");
 const MANY: &str = statement!("unnest($5, $6, $7, $8, $9, $10, $11, $12) WITH ORDINALITY", " ORDER BY m.ordinality");
@@ -95,6 +99,14 @@ fn statement(schema: &Schema, destination: &str, audience: &Audience, entries: &
     let seconds = |entry: &Entry<'_>| entry.delay.map(|delay| delay.as_secs_f64());
     if let [entry] = entries {
         let Record { priority, key, content_type, headers, header_types, payload } = Record::new(entry.message)?;
+        if is_for_all
+            && entry.delay.is_none()
+            && entry.first_id.is_none()
+            && priority.is_none()
+            && header_types.is_none()
+        {
+            return Ok(schema.query(PLAIN).bind(destination).bind(key).bind(content_type).bind(headers).bind(payload));
+        }
         let query = addressed(ONE).bind(seconds(entry)).bind(entry.first_id).bind(priority).bind(key);
         return Ok(query.bind(content_type).bind(headers).bind(header_types).bind(payload));
     }

@@ -60,6 +60,10 @@ impl Line {
         Ok(line)
     }
 
+    pub(crate) fn server_version(&self) -> u32 {
+        self.connection.server_version_num().unwrap_or(0)
+    }
+
     async fn fetch(&mut self, query: Query) -> Result<Vec<PgRow>> {
         if !self.needs_transactions {
             return query.fetch_all(&mut self.connection).await.map_err(classify);

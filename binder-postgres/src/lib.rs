@@ -8,6 +8,7 @@
 
 mod binder;
 mod consumer;
+mod copy;
 mod database;
 mod dead_letters;
 mod errors;

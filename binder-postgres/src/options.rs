@@ -50,7 +50,7 @@ pub(crate) struct Options {
     pub(crate) max_connections: u32,
     /// How long a process that has stopped answering keeps its messages. 10s by default.
     pub(crate) lease: Interval,
-    /// How often a process with idle consumers looks for messages. 8ms by default.
+    /// How often a process with idle consumers looks for messages. 5ms by default.
     pub(crate) poll_interval: Interval,
 }
 
@@ -62,7 +62,7 @@ impl Default for Options {
             migrate: true,
             max_connections: 8,
             lease: Interval(Duration::from_secs(10)),
-            poll_interval: Interval(Duration::from_millis(8)),
+            poll_interval: Interval(Duration::from_millis(5)),
         }
     }
 }

@@ -7,6 +7,7 @@ use binder_core::{Error, ErrorKind, Result};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
+use crate::copy;
 use crate::database::Database;
 use crate::format::rough_size;
 use crate::insert::{Audience, insert};
@@ -114,12 +115,20 @@ impl Writer {
             }
             (Route::Replies, _) => return Err(Error::new(ErrorKind::Unroutable, "the reply has no valid address")),
         };
-        let mut link = self.database.link().await?;
-        let statement = async {
-            let is_held = insert(&mut link, &self.database.schema, destination, audience, batch).await?;
-            link.finish().await.map(|()| is_held)
+        let (database, schema) = (&self.database, &self.database.schema);
+        let may_copy = matches!(audience, Audience::Everyone) && database.server_version >= copy::OLDEST_SERVER;
+        let is_held = if may_copy && copy::suits(batch) {
+            let mut connection = database.acquire().await?;
+            database.limit(copy::copy(&mut connection, schema, destination, batch)).await?
+        } else {
+            let mut link = database.link().await?;
+            let statement = async {
+                let is_held = insert(&mut link, schema, destination, audience, batch).await?;
+                link.finish().await.map(|()| is_held)
+            };
+            database.limit(statement).await?
         };
-        if self.database.limit(statement).await? {
+        if is_held {
             return Ok(());
         }
         Err(Error::new(ErrorKind::Unroutable, format!("no group would hold a message to {destination:?}")))

@@ -63,13 +63,15 @@ async fn a_wrong_password_fails_at_once_and_is_not_shown() {
 /// Sends and handles enough that the connections of a pooler or a pool are shared about.
 async fn assert_bears_traffic(site: &Site) {
     let (seen, jobs) = (Seen::default(), numbered("job", 200));
-    let consumer = json!({ "key-order": "group", "prefetch": 16 });
+    let consumer = json!({ "key-order": "group", "prefetch": 128 });
     let (a, b) = tokio::join!(site.worker(consumer.clone(), &seen), site.worker(consumer, &seen));
     let (service, sender) = site.sender().await;
     for some in jobs.chunks(20) {
         send_keyed(&sender, "one", some).await;
     }
-    assert_eq!(seen.until(jobs.len()).await, jobs);
+    let burst = numbered("burst", 1000);
+    send_keyed(&sender, "one", &burst).await;
+    assert_eq!(seen.until(jobs.len() + burst.len()).await, [jobs, burst].concat());
     for service in [a, b, service] {
         service.shutdown().await.unwrap();
     }

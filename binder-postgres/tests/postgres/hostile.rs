@@ -21,12 +21,13 @@ async fn names_are_only_names() {
 }
 
 #[tokio::test]
-async fn any_bytes_arrive_unchanged_alone_and_in_a_batch() {
+async fn any_bytes_arrive_unchanged_alone_and_in_batches() {
     let (site, seen) = (Site::new(), Seen::default());
-    let (_worker, (_service, sender)) = (site.worker(json!({}), &seen).await, site.sender().await);
+    let (_worker, (_service, sender)) = (site.worker(json!({ "prefetch": 256 }), &seen).await, site.sender().await);
     let odd = Message::new(&b"\0\xff\\x00"[..])
         .with_key(&b"\0\xfe"[..])
         .with_id(NASTY)
+        .with_priority(7)
         .with_content_type(NASTY)
         .with_header(NASTY, NASTY)
         .with_header("nul\0", "nul\0")
@@ -40,9 +41,14 @@ async fn any_bytes_arrive_unchanged_alone_and_in_a_batch() {
     for message in &sent {
         sender.send(message.clone()).await.unwrap();
     }
-    sender.send_all(sent.clone()).await.into_iter().for_each(Result::unwrap);
-    seen.until(2 * sent.len()).await;
-    assert_eq!(seen.messages(), [sent.clone(), sent].concat());
+    // A large batch goes by COPY.
+    let (small, large) = (sent.to_vec(), vec![sent.to_vec(); 500].concat());
+    for batch in [&small, &large] {
+        sender.send_all(batch.clone()).await.into_iter().for_each(Result::unwrap);
+    }
+    let expected = [sent.to_vec(), small, large].concat();
+    seen.until(expected.len()).await;
+    assert!(seen.messages() == expected);
 }
 
 #[tokio::test]
