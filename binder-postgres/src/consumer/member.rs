@@ -20,6 +20,8 @@ use crate::format::{self, delivery_columns};
 /// that it must leave to others for a long time, and it locks the group whenever it looks.
 const REST: u32 = 4;
 const LONGEST_REST: Duration = Duration::from_millis(250);
+/// One claim that waited for a lock must not pass for a distant server.
+const LONGEST_ROUND_TRIP: Duration = Duration::from_millis(500);
 
 pub(super) struct Member {
     pub(super) id: i64,
@@ -30,6 +32,8 @@ pub(super) struct Member {
     pub(super) state: ConnectionState,
     /// While it has room and found nothing: from when it may be woken.
     idle: Mutex<Option<Instant>>,
+    /// About how long it takes to claim and read messages, which on a busy server is far more than the network's share.
+    pub(super) round_trip: Mutex<Duration>,
     pub(super) should_claim: Notify,
     pub(super) should_delete: Notify,
     pub(super) has_arrivals: Notify,
@@ -46,6 +50,7 @@ impl Member {
             ledger: Mutex::new(Ledger::new(window)),
             state: ConnectionState::default(),
             idle: Mutex::default(),
+            round_trip: Mutex::default(),
             should_claim: Notify::new(),
             should_delete: Notify::new(),
             has_arrivals: Notify::new(),
@@ -89,6 +94,7 @@ impl Member {
                 }
             } else {
                 let claimed = self.read(database, rows).await?;
+                self.note_round_trip(began.elapsed());
                 let mut ledger = self.ledger.lock();
                 let is_kept = ledger.end_claim(epoch, claimed);
                 self.has_arrivals.notify_one();
@@ -100,6 +106,11 @@ impl Member {
             }
             self.should_claim.notified().await;
         }
+    }
+
+    fn note_round_trip(&self, latest: Duration) {
+        let mut mean = self.round_trip.lock();
+        *mean = (3 * *mean + latest.min(LONGEST_ROUND_TRIP)) / 4;
     }
 
     async fn claim(&self, database: &Database, claim: Claim) -> Result<Vec<Row>> {

@@ -6,7 +6,7 @@ mod roster;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use binder_core::Result;
 use binder_core::spi::{Binding, ConsumerSpec, Delivery, Effect, KeyOrder, Settlement, Slot, async_trait};
@@ -27,7 +27,6 @@ pub(crate) struct PostgresBinding {
     membership: Membership,
     database: Database,
     task: JoinHandle<()>,
-    round_trip: Duration,
     consumer_priority: Effect,
     queue_max_priority: Effect,
 }
@@ -53,7 +52,6 @@ impl PostgresBinding {
         slot: Slot,
     ) -> Result<Self> {
         outwait_predecessors(database, roster, spec).await?;
-        let round_trip = round_trip(database).await?;
         let membership = Membership { id: random_id(), roster: Arc::clone(roster), has_left: false };
         let rank = i32::try_from(slot.rank.unwrap_or(0)).unwrap_or(i32::MAX);
         let priority = i32::from(spec.consumer_priority.unwrap_or(0)) - rank;
@@ -72,7 +70,6 @@ impl PostgresBinding {
             member,
             membership,
             database: database.clone(),
-            round_trip,
             consumer_priority: plan::consumer_priority(spec),
             queue_max_priority: plan::queue_max_priority(spec),
         })
@@ -109,7 +106,7 @@ impl Binding for PostgresBinding {
     }
 
     fn round_trip(&self) -> Option<Duration> {
-        Some(self.round_trip)
+        Some(*self.member.round_trip.lock())
     }
 
     async fn give_back(&mut self, unstarted: &mut Vec<Delivery>) -> Result<()> {
@@ -163,17 +160,6 @@ async fn outwait_predecessors(database: &Database, roster: &Roster, spec: &Consu
         sleep(DOUBT_PAUSE).await;
     }
     Ok(())
-}
-
-/// The quicker of two, since the first may have to connect or prepare.
-async fn round_trip(database: &Database) -> Result<Duration> {
-    let mut quickest = Duration::MAX;
-    for _ in 0..2 {
-        let began = Instant::now();
-        database.fetch(sqlx::query("SELECT")).await?;
-        quickest = quickest.min(began.elapsed());
-    }
-    Ok(quickest)
 }
 
 /// Ends a member. If it died, that counts as a delivery of each message that it held.
