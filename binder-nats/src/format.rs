@@ -32,7 +32,17 @@ const NO_NAME: &str = "%";
 struct Repeated(Vec<(HeaderName, Vec<async_nats::HeaderValue>)>);
 
 pub(crate) fn encode(outgoing: &Outgoing) -> HeaderMap {
-    let mut headers = encode_message(outgoing.message());
+    with_repeated(encode_message(outgoing.message()), outgoing)
+}
+
+/// As [`encode`], without another client's `Nats-Msg-Id`, which takes more room encoded than it had.
+pub(crate) fn encode_without_their_id(outgoing: &Outgoing) -> HeaderMap {
+    let mut message = outgoing.message().clone();
+    message.headers_mut().remove(NATS_MESSAGE_ID.as_ref());
+    with_repeated(encode_message(&message), outgoing)
+}
+
+fn with_repeated(mut headers: HeaderMap, outgoing: &Outgoing) -> HeaderMap {
     for (name, values) in outgoing.native::<Repeated>().map_or(&[][..], |repeated| &repeated.0) {
         if let [first, rest @ ..] = &values[..] {
             headers.insert(name.clone(), first.clone());

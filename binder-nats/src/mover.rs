@@ -13,7 +13,7 @@ use binder_core::spi::{Settlement, Warnings, wire};
 use binder_core::{ErrorKind, Result};
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::client::Client;
@@ -23,6 +23,11 @@ use crate::{format, provision};
 
 const WINDOW: usize = 256;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(30);
+/// The subject of the warning about messages that the destination refuses.
+const REFUSALS: &str = "a delayed message";
+/// The longest id that a moved message gets: a prefix, two numbers and a dash.
+pub(crate) const LONGEST_ID: usize = format::OWN_ID.len() + 20 + 1 + 20;
 
 /// A connection's movers: one for each destination, for as long as a binding has it.
 #[derive(Default)]
@@ -40,7 +45,12 @@ impl Movers {
         if let Some(mover) = movers.get(&destination).and_then(Weak::upgrade) {
             return mover;
         }
-        let job = Job { client: Arc::clone(client), destination: destination.clone(), warnings: warnings.clone() };
+        let job = Job {
+            client: Arc::clone(client),
+            destination: destination.clone(),
+            warnings: warnings.clone(),
+            refused: Mutex::default(),
+        };
         let task = client.spawn(async move { job.client.while_connected(job.run()).await });
         let mover = Arc::new(Mover { _task: AbortOnDropHandle::new(task) });
         movers.insert(destination, Arc::downgrade(&mover));
@@ -52,6 +62,8 @@ struct Job {
     client: Arc<Client>,
     destination: Destination,
     warnings: Warnings,
+    /// When the destination last refused a message.
+    refused: Mutex<Option<Instant>>,
 }
 
 impl Job {
@@ -78,7 +90,12 @@ impl Job {
         let mut member = Member::join(&self.client, name, &info, terms).await?;
         loop {
             self.warnings.clear("delays");
-            let arrivals = member.next().await?;
+            // One that is still there would have been refused again by now.
+            if self.refused.lock().take_if(|at| at.elapsed() > 2 * PAUSE_AFTER_REFUSAL).is_some() {
+                self.warnings.clear(REFUSALS);
+            }
+            let Ok(arrivals) = timeout(PAUSE_AFTER_REFUSAL, member.next()).await else { continue };
+            let arrivals = arrivals?;
             let mut by_key = HashMap::<_, Vec<_>>::new();
             for arrival in &arrivals {
                 let key = arrival.message.headers.as_ref().and_then(|headers| headers.get(wire::KEY));
@@ -92,8 +109,12 @@ impl Job {
         for arrival in arrivals {
             match self.copy(arrival).await {
                 Ok(()) => member.settle(vec![(arrival.sequence, Settlement::Ack)]),
-                // It stays in hand, so that the others go on, until the next mover tries it again.
-                Err(error) if error.kind() == ErrorKind::InvalidMessage => self.warn("a delayed message", &error),
+                // The others go on, and it is tried again in case the limit has been raised.
+                Err(error) if error.kind() == ErrorKind::InvalidMessage => {
+                    member.postpone(arrival.sequence, PAUSE_AFTER_REFUSAL);
+                    *self.refused.lock() = Some(Instant::now());
+                    self.warn(REFUSALS, &error);
+                }
                 Err(error) => return Err(error),
             }
         }

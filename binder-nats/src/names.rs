@@ -51,15 +51,7 @@ impl Destination {
 
     /// Whether a message on this subject belongs to the destination.
     pub(crate) fn covers(&self, subject: &str) -> bool {
-        let mut tokens = subject.split('.');
-        for wanted in self.subject.split('.') {
-            match tokens.next() {
-                Some(_) if wanted == ">" => return true,
-                Some(token) if wanted == "*" || wanted == token => {}
-                _ => return false,
-            }
-        }
-        tokens.next().is_none()
+        covers(&self.subject, subject)
     }
 
     pub(crate) fn delays(&self) -> WaitStream {
@@ -173,6 +165,19 @@ pub(crate) fn is_literal(subject: &str) -> bool {
     subject.len() <= 2048 && is_subject(subject) && !has_wildcard(subject)
 }
 
+/// Whether a pattern matches all that a subject does, which may have wildcards too.
+pub(crate) fn covers(pattern: &str, subject: &str) -> bool {
+    let mut tokens = subject.split('.');
+    for wanted in pattern.split('.') {
+        match tokens.next() {
+            Some(_) if wanted == ">" => return true,
+            Some(token) if wanted == token || (wanted == "*" && token != ">") => {}
+            _ => return false,
+        }
+    }
+    tokens.next().is_none()
+}
+
 fn is_subject(name: &str) -> bool {
     !name.contains(is_blank)
         && !name.split('.').any(str::is_empty)
@@ -231,7 +236,7 @@ mod tests {
 
     #[test]
     fn wildcards_cover_whole_tokens() {
-        let covers = |pattern, subject| Destination::parse(pattern).unwrap().covers(subject);
+        assert!(covers("a.>", "a.*") && covers("a.*", "a.*") && !covers("a.*", "a.>") && !covers("a.b", "a.*"));
         assert!(covers("a.*", "a.b") && covers("a.>", "a.b.c") && covers("a.*.c", "a.b.c") && covers("a", "a"));
         assert!(!covers("a.*", "a.b.c") && !covers("a.>", "a") && !covers("a", "ab") && !covers("a", "a.b"));
     }

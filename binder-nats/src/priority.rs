@@ -34,11 +34,16 @@ pub(crate) fn effect(spec: &ConsumerSpec, rank: Option<u32>) -> Effect {
 }
 
 pub(crate) fn warnings(spec: &ConsumerSpec) -> impl Iterator<Item = &'static str> {
-    let is_too_high = spec.consumer_priority.is_some_and(|priority| priority > 10) && spec.key_order != KeyOrder::Group;
+    let priority = spec.consumer_priority.filter(|_| spec.key_order != KeyOrder::Group).map(usize::from);
+    let is_too_high = priority.is_some_and(|priority| priority > LAST);
+    let is_raised = priority.is_some_and(|priority| priority < last_rank(spec).min(LAST));
+    let raised = "NATS has ten priorities and `spread` takes one for each worker, so this `consumer-priority` is raised \
+                  to fit, and may pass a higher one; set it to at least the number of workers less one, or use fewer";
     let too_high = "NATS has ten priorities, so every `consumer-priority` from 9 up is the same; use 0 to 9";
     let too_wide = "NATS has ten priorities, so `distribution: spread` evens only the first ten jobs of each server; \
                     use more servers with fewer workers";
-    is_too_high.then_some(too_high).into_iter().chain((last_rank(spec) > LAST).then_some(too_wide))
+    let all = [(is_too_high, too_high), (is_raised, raised), (last_rank(spec) > LAST, too_wide)];
+    all.into_iter().filter_map(|(applies, warning)| applies.then_some(warning))
 }
 
 fn last_rank(spec: &ConsumerSpec) -> usize {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_nats::header::NATS_MESSAGE_ID;
 use async_nats::message::OutboundMessage;
-use async_nats::{StatusCode, Subject};
+use async_nats::{HeaderMap, StatusCode, Subject};
 use binder_core::spi::{Outgoing, Producer, Receipt, async_trait, wire};
 use binder_core::{Error, ErrorKind, Result};
 use futures_util::{FutureExt, StreamExt};
@@ -17,11 +17,14 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::client::api::{Confirmation, StreamConfig};
 use crate::client::{Client, closed};
 use crate::format;
-use crate::mover::Mover;
+use crate::mover::{self, Mover};
 use crate::names::{self, Destination, WaitStream};
 
 /// How often a busy producer makes sure that its stream still has a consumer, and looks for overdue confirmations.
 const REVIEW_EVERY: Duration = Duration::from_secs(1);
+
+/// What an id's header takes, beside the id.
+const ID_LINE: usize = "Nats-Msg-Id: \r\n".len();
 
 /// With a send's serial number, it makes the id by which the server drops a re-send.
 static PROCESS: LazyLock<String> = LazyLock::new(|| format!("{}{}", format::OWN_ID, names::unique()));
@@ -76,6 +79,8 @@ pub(crate) struct Route {
     subject: Option<Subject>,
     /// The stream, if it drops a message for which it has no consumer.
     needs_consumer: Option<String>,
+    /// The stream's, when the producer was opened.
+    size_limit: usize,
     /// Where those go that are not due yet.
     pub(crate) waiting: Option<WaitStream>,
     pub(crate) is_for_dead_letters: bool,
@@ -86,6 +91,7 @@ impl Route {
         Self {
             subject: (!names::has_wildcard(&destination.subject)).then(|| destination.subject.as_str().into()),
             destination,
+            size_limit: stream.size_limit(),
             needs_consumer: (stream.retention == "interest").then_some(stream.name),
             waiting: None,
             is_for_dead_letters: false,
@@ -100,8 +106,15 @@ impl Route {
     fn address(&self, outgoing: &Outgoing, reply: Subject, max_payload: usize) -> Result<OutboundMessage> {
         let (message, id) = (outgoing.message(), format!("{}-{:x}", *PROCESS, outgoing.serial()));
         let mut headers = format::encode(outgoing);
+        let size = |headers: &HeaderMap| format::size(headers) + message.payload().len();
         let subject = match self.waiting.as_ref().and_then(|waiting| Some((waiting, outgoing.due()?))) {
             Some((waiting, due)) => {
+                // The destination sees it only when it is due, which is too late to tell the sender.
+                if size(&headers) + ID_LINE + mover::LONGEST_ID > self.size_limit {
+                    let problem =
+                        format!("with its headers it is over the stream's `max_msg_size` of {} bytes", self.size_limit);
+                    return Err(Error::new(ErrorKind::InvalidMessage, problem));
+                }
                 headers.insert("Nats-Schedule", format!("@at {}", humantime::format_rfc3339_nanos(due)));
                 headers.insert("Nats-Schedule-Target", waiting.due());
                 waiting.waiting(&id).into()
@@ -109,13 +122,14 @@ impl Route {
             None => self.subject.clone().map_or_else(|| self.first_subject(outgoing), Ok)?,
         };
         let is_bare = self.is_for_dead_letters && message.headers().get(wire::ERROR).is_none();
+        let limit = max_payload.min(self.size_limit);
         if !is_bare {
             format::add_source(&mut headers, outgoing);
+        } else if size(&headers) > limit {
+            headers = format::encode_without_their_id(outgoing);
         }
         // A copy of another client's largest message has no room for an id, and is better stored twice than never.
-        let room_for_id =
-            || format::size(&headers) + "Nats-Msg-Id: \r\n".len() + id.len() + message.payload().len() <= max_payload;
-        if outgoing.position().is_none() || room_for_id() {
+        if outgoing.position().is_none() || size(&headers) + ID_LINE + id.len() <= limit {
             headers.insert(NATS_MESSAGE_ID, id);
         }
         Ok(OutboundMessage { subject, reply: Some(reply), payload: message.payload().clone(), headers: Some(headers) })

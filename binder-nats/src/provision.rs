@@ -42,7 +42,20 @@ pub(crate) async fn destination(
         return Err(Error::new(ErrorKind::Topology, problem));
     }
     warn_of_frailty(client, &config, warnings);
+    warn_of_missing_subjects(destination, &config, warnings);
     Ok(config)
+}
+
+/// A stream is found by any subject that it shares with a wildcard. That may be all that is in use, so it is no error.
+fn warn_of_missing_subjects(destination: &Destination, stream: &StreamConfig, warnings: &Warnings) {
+    let (wanted, StreamConfig { name, subjects, .. }) = (&destination.subject, stream);
+    let about = format!("subjects of {wanted}");
+    if subjects.iter().any(|subject| names::covers(subject, wanted)) {
+        warnings.clear(&about);
+    } else {
+        let problem = format!("only part of {wanted:?} is received, since the stream {name:?} has just {subjects:?}");
+        warnings.raise(&about, format!("{problem}; give it the whole subject, or list the destinations"));
+    }
 }
 
 fn warn_of_frailty(
@@ -136,25 +149,39 @@ pub(crate) fn consumer_name(spec: &ConsumerSpec, group: &Group, stream: String) 
 /// A group's durable consumer.
 pub(crate) async fn group(client: &Client, spec: &ConsumerSpec, group: &Group) -> Result<(ConsumerName, ConsumerInfo)> {
     let stream = destination(client, &group.destination, &spec.warnings).await?;
-    let (name, ack_wait) = (consumer_name(spec, group, stream.name)?, ConsumerOptions::of(spec)?.ack_wait);
+    group_in(client, spec, group, stream.name).await
+}
+
+async fn group_in(
+    client: &Client,
+    spec: &ConsumerSpec,
+    group: &Group,
+    stream: String,
+) -> Result<(ConsumerName, ConsumerInfo)> {
+    let (name, ack_wait) = (consumer_name(spec, group, stream)?, ConsumerOptions::of(spec)?.ack_wait);
     let info = durable(client, &name, consumer_config(&spec.destination, spec.start_from, ack_wait)).await?;
     Ok((name, info))
 }
 
 /// As [`group`], for one of its members: it must be fit to pull from, and follows the binding's `ack-wait`.
 pub(crate) async fn member(client: &Client, spec: &ConsumerSpec, of: &Group) -> Result<(ConsumerName, ConsumerInfo)> {
-    let (name, info) = group(client, spec, of).await?;
+    let stream = destination(client, &of.destination, &spec.warnings).await?;
+    let has_other_subjects = !stream.sources.is_empty() || !stream.subjects.iter().all(|it| of.destination.covers(it));
+    let (name, info) = group_in(client, spec, of, stream.name).await?;
     let ConsumerName { stream, consumer } = &name;
     let about = format!("the consumer {consumer:?} of the stream {stream:?}");
     let config = &info.config;
-    let is_filtered_otherwise = config["filter_subject"].as_str().is_some_and(|filter| filter != spec.destination)
-        || config["filter_subjects"].as_array().is_some_and(|filters| *filters != [json!(spec.destination)]);
+    let reads_other_subjects = match (config["filter_subject"].as_str(), config["filter_subjects"].as_array()) {
+        (Some(filter), _) => filter != spec.destination,
+        (None, Some(filters)) => *filters != [json!(spec.destination)],
+        (None, None) => has_other_subjects,
+    };
     let flaws = [
         (config["deliver_subject"].is_string(), "is a push consumer"),
         (config["ack_policy"] != "explicit", "does not acknowledge each message"),
         (config["headers_only"] == true, "delivers no payloads"),
         (config["priority_policy"] == "pinned_client", "pins a client"),
-        (is_filtered_otherwise, "reads other subjects than the destination"),
+        (reads_other_subjects, "reads other subjects than the destination"),
     ];
     if let Some((_, flaw)) = flaws.iter().find(|(applies, _)| *applies) {
         return Err(Error::new(ErrorKind::Topology, format!("{about} {flaw}; choose another `nats.durable-name`")));

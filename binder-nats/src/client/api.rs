@@ -85,10 +85,21 @@ pub(crate) struct StreamInfo {
 #[serde(default)]
 pub(crate) struct StreamConfig {
     pub(crate) name: String,
+    pub(crate) subjects: Vec<String>,
+    /// The streams that it copies from, whatever their subjects.
+    pub(crate) sources: Vec<IgnoredAny>,
     pub(crate) retention: String,
     pub(crate) storage: String,
     pub(crate) num_replicas: u8,
     pub(crate) no_ack: bool,
+    max_msg_size: i64,
+}
+
+impl StreamConfig {
+    /// The most bytes that it takes of a message's headers and payload together.
+    pub(crate) fn size_limit(&self) -> usize {
+        usize::try_from(self.max_msg_size).ok().filter(|limit| *limit > 0).unwrap_or(usize::MAX)
+    }
 }
 
 #[derive(Default, Deserialize)]

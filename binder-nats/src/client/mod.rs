@@ -16,8 +16,10 @@ use async_nats::{HeaderMap, Message, PublishErrorKind, Request, RequestErrorKind
 use binder_core::spi::{Connection, ConnectionState, IoThread};
 use binder_core::{Error, ErrorKind, Result};
 use bytes::Bytes;
+use futures_util::StreamExt;
 use tokio::sync::broadcast;
 use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
 use crate::settings::Settings;
 
@@ -125,11 +127,19 @@ impl Client {
 
     /// Waits until the server has read all that was sent before. The client's own `flush` waits only for the socket.
     pub(crate) async fn ping(&self) -> Result<()> {
-        // The server answers at once that nobody listens there, or that we may not ask.
-        match self.request(&self.new_inbox(), None, Bytes::new()).await {
-            Ok(Answer::Overdue) => Err(Error::new(ErrorKind::Connection, "the NATS server does not answer")),
-            Err(error) if error.is_retryable() => Err(error),
-            _ => Ok(()),
+        // An echo, since "no responders" is not sent while anyone listens to every subject.
+        let (inbox, mut denials) = (self.new_inbox(), self.denials());
+        let echo = async {
+            let mut echoes = self.subscribe(inbox.clone()).await?;
+            self.publish(inbox.as_str().into(), None, Bytes::new()).await?;
+            let silent = |_| Error::new(ErrorKind::Connection, "the NATS server does not answer");
+            timeout(self.settings.operation_timeout, echoes.next()).await.map_err(silent)?.map(drop).ok_or_else(closed)
+        };
+        tokio::select! {
+            biased;
+            echoed = self.while_connected(echo) => echoed,
+            // That we may not publish there is an answer too.
+            _ = denials.of(|denied| denied == inbox) => Ok(()),
         }
     }
 

@@ -1,6 +1,7 @@
 //! What a member tells the server about deliveries.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use async_nats::Subject;
 use binder_core::Result;
@@ -19,6 +20,10 @@ const NOT_YET: Bytes = Bytes::from_static(b"-NAK 10s");
 
 /// How many sequence numbers [`requeue`] tries, from each end of the range. Any between wait out `ack_wait`.
 const REACH: u64 = 1 << 16;
+
+pub(super) fn again_after(pause: Duration) -> Bytes {
+    format!("-NAK {}ms", pause.as_millis()).into()
+}
 
 /// Waits until the consumer has dealt with all that it was told before.
 pub(super) async fn flush(client: &Client, name: &ConsumerName) -> Result<()> {

@@ -33,6 +33,8 @@ pub(super) enum Command {
     StopPulling(oneshot::Sender<()>),
     /// Returns messages if that can be done without counting, and says whether it could.
     GiveBack(Vec<u64>, oneshot::Sender<bool>),
+    /// Has a message delivered again after a while. It takes no place in the window meanwhile.
+    Postpone(u64, Duration),
     Close(oneshot::Sender<Result<()>>),
 }
 
@@ -71,6 +73,8 @@ pub(super) struct Driver {
     lock: Option<Lock>,
     /// False while it stands by.
     is_active: bool,
+    /// Whether it has been in charge ever since it last asked for what was lost.
+    is_caught_up: bool,
     /// The number of the consumer's last delivery that is accounted for.
     last_number: u64,
     /// What that was at the last review.
@@ -106,6 +110,7 @@ impl Driver {
             held: BTreeMap::new(),
             roll,
             is_active: lock.is_none(),
+            is_caught_up: false,
             lock,
             last_number: info.delivered.consumer_seq,
             reviewed_number: 0,
@@ -131,10 +136,15 @@ impl Driver {
 
     pub(super) async fn run(mut self, mut commands: mpsc::UnboundedReceiver<Command>) {
         let client = Arc::clone(&self.client);
-        let closer = client.while_connected(self.serve(&mut commands)).await.unwrap_or_else(|error| {
-            let _ = self.outbox.send(Err(error));
-            None
-        });
+        let closer = match client.while_connected(self.serve(&mut commands)).await {
+            Ok(closer) => closer,
+            Err(error) => {
+                // The error brings a successor, which must not take this member for a peer.
+                let _ = client.while_connected(self.leave_roll()).await;
+                let _ = self.outbox.send(Err(error));
+                None
+            }
+        };
         drop(commands);
         let left = client.while_connected(self.leave(closer.is_some())).await;
         if let Some(closer) = closer {
@@ -181,6 +191,7 @@ impl Driver {
                         let _ = done.send(());
                     }
                     Some(Command::GiveBack(sequences, done)) => drop(done.send(self.give_back(&sequences).await?)),
+                    Some(Command::Postpone(sequence, pause)) => self.postpone(sequence, pause).await?,
                     Some(Command::Close(done)) => return Ok(Some(done)),
                     None => return Ok(None),
                 },
@@ -207,7 +218,9 @@ impl Driver {
     async fn review(&mut self) -> Result<()> {
         let is_flowing = std::mem::replace(&mut self.reviewed_number, self.last_number) != self.last_number;
         let is_overdrawn = self.pulls.asked > self.terms.window.saturating_sub(self.held.len());
-        if self.pulls.are_in_doubt() {
+        self.is_caught_up &= self.is_in_charge();
+        // When the last of its peers has gone, what that one held is nobody's.
+        if self.pulls.are_in_doubt() || (!self.is_caught_up && self.is_surely_in_charge().await?) {
             self.cancel_pulls().await?;
             self.recover().await?;
         } else if is_overdrawn && !is_flowing {
@@ -220,6 +233,12 @@ impl Driver {
     /// Whether it has an order to keep, and every unacknowledged message that it does not hold is nobody's.
     fn is_in_charge(&self) -> bool {
         self.terms.keeps_order && self.is_active && self.roll.as_ref().is_none_or(Roll::is_alone)
+    }
+
+    /// As [`is_in_charge`](Self::is_in_charge), once members that we have not heard of have had time to answer.
+    async fn is_surely_in_charge(&self) -> Result<bool> {
+        Ok(self.is_in_charge()
+            && OptionFuture::from(self.roll.as_ref().map(Roll::is_surely_alone)).await.unwrap_or(Ok(true))?)
     }
 
     async fn cancel_pulls(&mut self) -> Result<()> {
@@ -236,8 +255,7 @@ impl Driver {
         });
         let mut overtakers = Vec::new();
         if let Some(gap) = gap
-            && self.is_in_charge()
-            && OptionFuture::from(self.roll.as_ref().map(Roll::is_surely_alone)).await.unwrap_or(Ok(true))?
+            && self.is_surely_in_charge().await?
         {
             overtakers = arrivals.split_off(gap);
         }
@@ -280,7 +298,8 @@ impl Driver {
             || Error::new(ErrorKind::Connection, format!("the consumer {consumer:?} of the stream {stream:?} is gone"));
         let info = self.client.consumer_info(&self.name).await?.ok_or_else(gone)?;
         self.last_number = info.delivered.consumer_seq;
-        if self.is_in_charge() && info.num_ack_pending > 0 {
+        self.is_caught_up = self.is_in_charge();
+        if self.is_caught_up && info.num_ack_pending > 0 {
             acks::requeue(&self.client, &self.name, &info, |sequence| self.held.contains_key(&sequence)).await?;
         }
         Ok(())
@@ -309,6 +328,11 @@ impl Driver {
             self.held.remove(sequence);
         }
         self.release(returned).await.map(|()| true)
+    }
+
+    async fn postpone(&mut self, sequence: u64, pause: Duration) -> Result<()> {
+        let Some(held) = self.held.remove(&sequence) else { return Ok(()) };
+        self.client.publish(held.ack_subject, None, acks::again_after(pause)).await
     }
 
     /// Says whether these deliveries will not count.
@@ -369,7 +393,11 @@ impl Driver {
             acks::flush(&self.client, &self.name).await
         };
         let returned = returned.await;
-        OptionFuture::from(self.roll.take().map(Roll::leave)).await.transpose()?;
+        self.leave_roll().await?;
         returned
+    }
+
+    async fn leave_roll(&mut self) -> Result<()> {
+        OptionFuture::from(self.roll.take().map(Roll::leave)).await.unwrap_or(Ok(()))
     }
 }

@@ -108,6 +108,11 @@ impl Member {
         self.tell(Command::Settle(settlements));
     }
 
+    /// Lets go of a message, which comes again after the pause.
+    pub(crate) fn postpone(&self, sequence: u64, pause: Duration) {
+        self.tell(Command::Postpone(sequence, pause));
+    }
+
     /// If the task has ended, [`next`](Self::next) says why.
     fn tell(&self, command: Command) {
         let _ = self.commands.send(command);

@@ -32,6 +32,15 @@ async fn send_keyed(admin: &Admin, jobs: &str, numbers: std::ops::Range<u32>) {
     }
 }
 
+/// As the pull of a connection that has died would, this takes two messages and never settles them.
+async fn lose_two(admin: &Admin, jobs: &str) {
+    let inbox = admin.0.new_inbox();
+    let lost = admin.0.subscribe(inbox.clone()).await.unwrap();
+    let pull = json!({ "batch": 2, "group": "multibinder" }).to_string();
+    admin.0.publish_with_reply(format!("$JS.API.CONSUMER.MSG.NEXT.{jobs}.workers"), inbox, pull.into()).await.unwrap();
+    assert_eq!(within("both are taken", lost.take(2).count()).await, 2);
+}
+
 #[tokio::test]
 async fn a_job_outlasts_ack_wait_even_if_it_blocks_the_runtime() {
     const ACK_WAIT: Duration = Duration::from_secs(4);
@@ -60,16 +69,34 @@ async fn a_delivery_that_is_lost_on_the_way_is_not_overtaken() {
     send_keyed(&admin, &jobs, 0..6).await;
     seen.at_least(1).await;
 
-    // As the pull of a connection that has died would, this takes two and never settles them.
-    let inbox = admin.0.new_inbox();
-    let lost = admin.0.subscribe(inbox.clone()).await.unwrap();
-    let pull = json!({ "batch": 2, "group": "multibinder" }).to_string();
-    admin.0.publish_with_reply(format!("$JS.API.CONSUMER.MSG.NEXT.{jobs}.workers"), inbox, pull.into()).await.unwrap();
-    assert_eq!(within("both are taken", lost.take(2).count()).await, 2);
+    lose_two(&admin, &jobs).await;
 
     drop(gate);
     seen.at_least(6).await;
     assert_eq!(seen.payloads(), ["0", "1", "2", "3", "4", "5"]);
+}
+
+#[tokio::test]
+async fn a_member_that_is_left_alone_takes_what_its_peer_held() {
+    let (jobs, admin, seen) = (fresh("jobs"), Admin::shared().await, Seen::default());
+    let (bindings, roll) = (bindings(&jobs, "nats.ack-wait: 1h"), format!("multibinder.members.{jobs}.workers"));
+    app(&bindings).provision().await.unwrap();
+    let mut calls = admin.0.subscribe(roll.clone()).await.unwrap();
+    send_keyed(&admin, &jobs, 0..2).await;
+    lose_two(&admin, &jobs).await;
+
+    let peer = async {
+        let first = calls.next().await.unwrap();
+        admin.0.publish(first.reply.unwrap(), "+peer".into()).await.unwrap();
+        // The member is listening by its second call.
+        calls.next().await.unwrap();
+    };
+    let (service, ()) = tokio::join!(seen.of(app(&bindings)).start(), within("the member's calls", peer));
+    let service = service.unwrap();
+    within("it is ready", service.ready()).await.unwrap();
+    admin.0.publish(roll, "-peer".into()).await.unwrap();
+    seen.at_least(2).await;
+    assert_eq!(seen.payloads(), ["0", "1"]);
 }
 
 #[tokio::test]

@@ -3,10 +3,10 @@
 use binder_core::{HandlerError, Message};
 use futures_util::StreamExt;
 use serde_json::{Value, json};
-use testkit::{eventually, fresh, within};
+use testkit::{Broker, PrivateBroker, eventually, fresh, within};
 
 use crate::admin::Admin;
-use crate::support::{Seen, app, both_ways};
+use crate::support::{Seen, app, app_at, both_ways};
 
 #[tokio::test]
 async fn text_goes_out_plain_and_the_rest_as_documented() {
@@ -59,6 +59,11 @@ async fn their_messages_arrive_plain_and_their_dead_letters_lose_nothing() {
     // It leaves no room for any header.
     admin.publish(&jobs, &[], vec![b'x'; admin.0.max_payload()]).await;
     eventually("both are dead letters", async || admin.stored(&dead).await == 2).await;
+
+    // Nor does this one, and its id would grow by being encoded.
+    let room = admin.0.max_payload() - "NATS/1.0\r\nNats-Msg-Id: 8\r\n\r\n".len();
+    admin.publish(&jobs, &[("Nats-Msg-Id", "8")], vec![b'x'; room]).await;
+    eventually("all are dead letters", async || admin.stored(&dead).await == 3).await;
 }
 
 #[tokio::test]
@@ -76,4 +81,16 @@ async fn a_plain_client_gets_its_reply_but_cannot_have_us_command_the_server() {
     assert_eq!(reply.headers.unwrap().get("multibinder-correlation-id").unwrap().as_str(), "7");
     eventually("both are settled", async || admin.stored(&jobs).await == 0).await;
     admin.call(&format!("STREAM.DELETE.{stream}"), Value::Null).await;
+}
+
+#[tokio::test]
+async fn a_subscriber_to_every_subject_stops_nothing() {
+    let server = PrivateBroker::builder(Broker::Nats).start().await;
+    let (admin, seen) = (Admin::connect(&server.address()).await, Seen::default());
+    let _everything = admin.0.subscribe(">").await.unwrap();
+    admin.call("INFO", Value::Null).await;
+
+    let service = seen.of(app_at(&server.address(), &both_ways("jobs"))).start().await.unwrap();
+    service.sender("out").unwrap().send("hello").await.unwrap();
+    assert_eq!(seen.at_least(1).await[0].payload(), "hello");
 }

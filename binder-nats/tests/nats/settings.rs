@@ -56,7 +56,8 @@ fn a_binding_that_cannot_work_is_refused() {
 #[test]
 fn a_setting_without_effect_warns_once() {
     for (bindings, key) in [
-        (consumer("consumer-priority: 200"), "consumer-priority"),
+        (consumer("consumer-priority: 10"), "consumer-priority"),
+        (consumer("consumer-priority: 2, distribution: spread, concurrency: 4"), "is raised"),
         (consumer("consumer-priority: 5, key-order: group"), "consumer-priority"),
         (consumer("distribution: spread, concurrency: 11"), "spread"),
         (consumer("instance-index: 1, instance-count: 2"), "instance-index"),
@@ -71,7 +72,8 @@ fn a_setting_without_effect_warns_once() {
 #[test]
 fn the_plan_has_the_native_names_and_priorities() {
     for (keys, native) in [
-        ("consumer-priority: 10", "priority = 0,"),
+        ("consumer-priority: 9", "priority = 0,"),
+        ("distribution: spread, concurrency: 4, consumer-priority: 3", "priority = 6 to 9"),
         ("consumer-priority: 5", "priority = 4,"),
         ("distribution: spread, concurrency: 2", "priority = 8 to 9"),
         ("distribution: spread, concurrency: 4, consumer-priority: 9", "priority = 0 to 3"),

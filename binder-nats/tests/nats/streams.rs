@@ -160,3 +160,52 @@ async fn what_the_server_cannot_provide_fails_start_up() {
     let error = app(&both_ways(&jobs)).provision().await.map(drop).unwrap_err();
     assert!(error.kind() == ErrorKind::Topology && error.to_string().contains("without the subject"), "{error}");
 }
+
+#[tokio::test]
+async fn a_wildcard_that_its_stream_has_only_part_of_warns() {
+    let (orders, admin) = (fresh("orders"), Admin::shared().await);
+    admin
+        .call(&format!("STREAM.CREATE.{orders}"), json!({ "name": orders, "subjects": [format!("{orders}.eu")] }))
+        .await;
+    let app = app(&format!("in: {{ destination: '{orders}.*', group: billing }}"));
+    let service = Seen::default().of(app).start().await.unwrap();
+    let warnings = service.health().binding("in").unwrap().warnings.join("\n");
+    assert!(warnings.contains("only part of") && warnings.contains(&format!("{orders}.eu")), "{warnings}");
+}
+
+#[tokio::test]
+async fn a_consumer_without_a_filter_is_refused_if_its_stream_has_other_subjects() {
+    let (shop, admin) = (fresh("shop"), Admin::shared().await);
+    admin.call(&format!("STREAM.CREATE.{shop}"), json!({ "name": shop, "subjects": [format!("{shop}.>")] })).await;
+    let config = json!({ "durable_name": "all", "ack_policy": "explicit" });
+    admin.call(&format!("CONSUMER.CREATE.{shop}.all"), json!({ "stream_name": shop, "config": config })).await;
+    let reading = |rest| {
+        app(&format!("in: {{ destination: '{shop}.{rest}', group: a, consumer: {{ nats.durable-name: all }} }}"))
+    };
+    for rest in ["orders", "*"] {
+        let error = reading(rest).provision().await.map(drop).unwrap_err();
+        assert!(error.kind() == ErrorKind::Topology && error.to_string().contains("other subjects"), "{error}");
+    }
+    reading(">").provision().await.unwrap();
+}
+
+#[tokio::test]
+async fn delayed_messages_that_are_too_large_are_refused_and_hold_up_no_others() {
+    let (jobs, admin, seen) = (fresh("jobs"), Admin::shared().await, Seen::default());
+    admin.call(&format!("STREAM.CREATE.{jobs}"), json!({ "name": jobs, "max_msg_size": 512 })).await;
+    let bindings = format!("in: {{ destination: {jobs}, group: a }}, out: {{ destination: {jobs}, max-delay: 1m }}");
+    let service = seen.of(app(&bindings)).start().await.unwrap();
+    let sender = service.sender("out").unwrap();
+    let delayed = |payload: String| Message::new(payload).deliver_after(Duration::from_secs(1));
+    assert_eq!(sender.send(delayed("x".repeat(500))).await.unwrap_err().kind(), ErrorKind::InvalidMessage);
+
+    // More than a mover's window, as if the limit had been lowered while they waited.
+    let due = format!("multibinder.delay.{jobs}.due");
+    futures_util::future::join_all((0..300).map(|_| admin.publish(&due, &[], "x".repeat(600)))).await;
+    admin.publish(&due, &[], "small").await;
+    assert_eq!(seen.at_least(1).await[0].payload(), "small");
+    let health = service.health();
+    let warnings = ["in", "out"].map(|name| health.binding(name).unwrap().warnings.join("\n")).concat();
+    assert!(warnings.contains("wait past their time"), "{warnings}");
+    assert!(admin.stored(&format!("{jobs}+delay")).await >= 300);
+}
