@@ -56,7 +56,8 @@ impl RabbitBinding {
             return Ok(false);
         }
         self.gather_now()?;
-        let is_idle = self.tracker.unsettled() + self.consumers.arrived() == 0;
+        // While intake goes on, a delivery could still cross the cancellation, and would be run.
+        let is_idle = self.window == 0 && self.tracker.unsettled() + self.consumers.arrived() == 0;
         let queue_type = if is_idle { self.found_type.flatten() } else { self.find_type().await? };
         Ok(queue_type == Some(QueueType::Quorum))
     }

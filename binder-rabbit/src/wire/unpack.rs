@@ -49,7 +49,9 @@ pub(crate) fn decompress(delivery: &mut Delivery, max_expanded_size: usize) -> R
     }
     let (body, mut headers) = (delivery.message.payload().clone(), delivery.message.headers().clone());
     if let Some(payload) = expand(&body, &mut headers, max_expanded_size)? {
-        delivery.message = like(&delivery.message, payload).with_headers(headers);
+        let expanded = like(&delivery.message, payload).with_headers(headers);
+        // A batch's members get no id, since they would all have that of the first.
+        delivery.message = delivery.message.id().into_iter().fold(expanded, Message::with_id);
         note_packing(delivery, Packing::Compressed(body));
     }
     Ok(())

@@ -143,13 +143,15 @@ async fn springs_batches_and_compression_are_unpacked() {
         .publish("NAME.g", &gzip(&batch(&["a", "", "c"])), batched(&fixture).with_content_encoding("gzip".into()))
         .await;
     fixture.publish("NAME.g", &gzip(b"zipped"), encoded("gzip, UTF-8")).await;
-    fixture.publish("NAME.g", &deflated.finish().unwrap(), encoded("deflate")).await;
+    let mut id = FieldTable::default();
+    id.insert("multibinder-id".into(), AMQPValue::LongString("m-1".into()));
+    fixture.publish("NAME.g", &deflated.finish().unwrap(), encoded("deflate").with_headers(id)).await;
 
     for payload in ["a", "", "c"] {
         assert_eq!(worker.next().await, Message::new(payload).with_header("tenant", "acme"));
     }
     assert_eq!(worker.next().await, Message::new("zipped").with_header("amqp_contentEncoding", "UTF-8"));
-    assert_eq!(worker.next().await, Message::new("deflated"));
+    assert_eq!(worker.next().await, Message::new("deflated").with_id("m-1"));
 }
 
 #[tokio::test]
