@@ -174,3 +174,33 @@ async fn a_batch_records_only_its_successes() {
     until_idle(&site).await;
     assert_eq!([batches.try_recv().unwrap(), batches.try_recv().unwrap()], ["good bad", "mended"]);
 }
+
+#[tokio::test]
+async fn an_output_that_is_stopped_or_refused_waits_and_costs_no_attempt() {
+    let (site, (ran, mut runs)) = (Site::new().await, unbounded_channel());
+    let handler = move |text: String, mut tx: Tx| {
+        ran.send(()).unwrap();
+        async move { note(&mut tx, &text).await.map(|()| text) }
+    };
+    let app = site.app("bindings.in.consumer.max-attempts: 1").process("in", "results-out", handler);
+    let service = app.start().await.unwrap();
+    let full = "
+        CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
+        CREATE TRIGGER full_disk BEFORE INSERT ON multibinder.messages EXECUTE FUNCTION refuse()";
+    sqlx::raw_sql(full).execute(&site.pool).await.unwrap();
+    service.stop("results-out").await.unwrap();
+    send(&service, &[("order", "1")]).await;
+    let waits =
+        "SELECT FROM pg_stat_activity WHERE datname = $1 AND state = 'idle in transaction' AND query LIKE '%notes%'
+                 AND state_change < now() - interval '1 second'";
+    let waiting = || sqlx::query(waits).bind(&site.name).fetch_optional(&site.pool);
+    eventually("the output to wait", async || waiting().await.unwrap().is_some()).await;
+    assert_eq!(runs.len(), 1);
+
+    service.start("results-out").await.unwrap();
+    for _ in 0..3 {
+        within("another run", runs.recv()).await;
+    }
+    sqlx::query("DROP TRIGGER full_disk ON multibinder.messages").execute(&site.pool).await.unwrap();
+    assert_eq!(site.notes_up_to("order").await, ["order"]);
+}

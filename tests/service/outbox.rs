@@ -99,6 +99,13 @@ async fn what_cannot_pass_through_it_is_refused() {
     assert!(orders.to("other").unwrap().send("order").await.unwrap_err().to_string().contains("one destination"));
     assert!(app(&memory, "").relay("in").check().unwrap_err().to_string().contains("nothing to relay"));
 
-    let rival = yaml("") + "  second-out: { binder: memory, destination: orders, producer.outbox: db }";
-    assert!(App::from_yaml(&rival).unwrap().check().unwrap_err().to_string().contains("the other's messages"));
+    let with = |keys| App::from_yaml(&format!("{}  second-out: {{ destination: orders, {keys} }}", yaml(""))).unwrap();
+    for keys in ["binder: memory", "content-type: text/csv", "producer.rabbit.routing-key: 'literal:paid'"] {
+        let error = with(format!("producer.outbox: db, {keys}")).check().unwrap_err();
+        assert!(error.to_string().contains("the other's messages"), "{error}");
+    }
+    assert!(with("producer: { outbox: db, send-timeout: 1s }".to_owned()).check().is_ok());
+    let error = with("binder: db".to_owned()).bridge("in", "second-out").start().await.unwrap_err();
+    assert!(error.to_string().contains("go round for ever"), "{error}");
+    assert!(app(&memory, "partition-key: 'header:shard'").check().unwrap().warnings[0].contains("the order of keys"));
 }

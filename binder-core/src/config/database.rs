@@ -1,14 +1,15 @@
 //! The keys that put a database before or behind a binding: `outbox` and `inbox`.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use binder_config::fold;
+use binder_config::{Node, fold};
 
 use super::binding::Binding;
 use super::keys::ConsumerKeys;
-use super::{BindingSettings, consumer};
+use super::{BindingSettings, consumer, producer};
 use crate::section::{Section, load_error};
-use crate::spi::{ConsumerSpec, IdSource, InboxSpec, KeyOrder, KeySource};
+use crate::spi::{ConsumerSpec, IdSource, InboxSpec, KeyOrder, KeySource, OnUnroutable, Partitioner};
 use crate::{Error, Result};
 
 /// What follows a binding's name in that of its relay.
@@ -40,6 +41,35 @@ impl Binding {
 fn unless_off(key: Section) -> Option<Section> {
     (key.node.is_set() && !key.node.text().is_some_and(|text| ["off", "false"].contains(&&*fold(text.trim()))))
         .then_some(key)
+}
+
+/// All of a producer binding's settings that bear on what its relay does with a message.
+#[derive(PartialEq)]
+pub(super) struct Relaying {
+    /// The database and the destination.
+    pub(super) outbox: (Option<String>, String),
+    addressing: (Option<KeySource>, Option<KeySource>, Partitioner),
+    content_type: Option<String>,
+    on_unroutable: OnUnroutable,
+    binders_keys: BTreeSet<(String, Vec<String>)>,
+}
+
+impl Relaying {
+    pub(super) fn of(binding: &Binding) -> Result<Self> {
+        let (spec, texts) = (producer::resolve(binding)?.0, |node: &Node| {
+            node.items().iter().filter_map(|item| item.text().map(str::to_owned)).collect()
+        });
+        let binders_keys = spec.sections.iter().flat_map(|(kind, section)| {
+            section.node.leaves().into_iter().map(move |(key, node)| (fold(&format!("{kind}.{key}")), texts(node)))
+        });
+        Ok(Self {
+            binders_keys: binders_keys.collect(),
+            outbox: (binding.outbox_key().and_then(|key| key.node.text().map(fold)), spec.destination),
+            addressing: (spec.key, spec.partition_key, spec.partitioner),
+            content_type: spec.content_type,
+            on_unroutable: spec.on_unroutable,
+        })
+    }
 }
 
 /// The consumer that reads a binding's outbox. None of the file's `defaults` applies to it.

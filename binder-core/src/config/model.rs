@@ -10,6 +10,7 @@ use binder_spring::{Notes, composed_name};
 use super::added::{self, Added};
 use super::binders::{Binders, known_kinds};
 use super::binding::{self, Binding};
+use super::database::Relaying;
 use super::{BindingSettings, consumer, database, emit, producer};
 use crate::section::{Section, ignore_unset_variable, load_error, unknown_key};
 use crate::spi::{BinderSpec, ConsumerSpec, ProducerSpec, Registry};
@@ -122,17 +123,18 @@ impl Config {
     pub(crate) fn outbox_of(&self, binding: &str, registry: &Registry) -> Result<Option<BinderSpec>> {
         let binding = &*self.binding(binding)?;
         let Some(key) = binding.outbox_key() else { return Ok(None) };
-        let destination = producer::resolve(binding)?.0.destination;
-        let database = |it: &Binding| it.outbox_key().and_then(|key| key.node.text().map(fold));
+        let (own, added) = (Relaying::of(binding)?, self.added.lock());
         let is_rival = |other: &&Binding| {
-            database(other) == database(binding)
-                && !self.binders.may_be_shared(binding, other)
-                && producer::resolve(other).is_ok_and(|(spec, _)| spec.destination == destination)
-                && self.roles(&other.name).producer
+            let relaying = Relaying::of(other).ok().filter(|_| other.declared.producer || !other.declared.consumer);
+            relaying
+                .is_some_and(|it| it.outbox == own.outbox && (it != own || !self.binders.may_be_shared(binding, other)))
         };
-        if let Some(Binding { name, .. }) = self.bindings.values().find(is_rival) {
-            let problem = "is also that of a binding on another binder, and each relay would take the other's messages";
-            return Err(key.invalid("", format_args!("{problem}; give this or `{name}` another `destination`")));
+        if let Some(Binding { name, .. }) = self.bindings.values().chain(added.values()).find(is_rival) {
+            let problem = format!(
+                "`{name}` has this outbox and destination too, but sends otherwise, and each relay would take the other's \
+                 messages; give them two destinations, or the same binder and settings"
+            );
+            return Err(key.invalid("", problem));
         }
         self.binders.database_named_by(&key, registry).map(Some)
     }

@@ -56,7 +56,7 @@ impl Checked {
             let database = resolver.inbox(&spec)?;
             resolved.plan.names.extend(database.iter().map(|database| ("inbox", database.spec.name.clone())));
             self.report.add(name, Role::Consumer, &spec.destination, spec.group.as_deref(), &resolved);
-            self.inboxes.extend(Inbox::new(&Arc::new(spec), database));
+            self.inboxes.extend(Inbox::new(&Arc::new(spec), &resolved.connector, database));
             self.consumers.push(resolved);
         }
         Ok(())

@@ -18,11 +18,7 @@ impl Resolver {
     pub(super) fn fit(&self, route: &Route, resolved: &mut Resolved<ConsumerSpec>) -> Result<Option<Arc<Connector>>> {
         route.fit(resolved)?;
         if let (Kind::Bridge, [output]) = (route.kind, &route.outputs[..]) {
-            let (from, to) = (&resolved.spec, self.config.producer(output)?);
-            if from.destination == to.destination && Arc::ptr_eq(&resolved.connector, &self.connector(output)?) {
-                let problem = "have one binder and one destination, so each message would go round for ever";
-                return Err(Error::config(format!("bindings `{}` and `{output}` {problem}", from.name)));
-            }
+            self.refuse_loop(resolved, output)?;
         }
         let inbox = self.inbox(&resolved.spec)?;
         if route.handler.needs.takes_transaction && inbox.as_ref().is_some_and(|it| it.capabilities.in_process) {
@@ -33,6 +29,24 @@ impl Resolver {
             )));
         }
         Ok(inbox)
+    }
+
+    /// Fails if what a bridge sends would come back to it, directly or through an outbox.
+    fn refuse_loop(&self, input: &Resolved<ConsumerSpec>, output: &str) -> Result<()> {
+        let (mut places, destination) = (vec![self.connector(output)?], self.config.producer(output)?.destination);
+        places.extend(self.relayed_outbox(output)?);
+        for other in self.config.binding_names() {
+            let is_alike = self.config.producer(&other).is_ok_and(|spec| spec.destination == destination);
+            let outbox = self.relayed_outbox(&other).ok().flatten().filter(|_| is_alike);
+            if outbox.is_some_and(|outbox| places.iter().any(|place| Arc::ptr_eq(place, &outbox))) {
+                places.push(self.connector(&other)?);
+            }
+        }
+        if input.spec.destination != destination || !places.iter().any(|place| Arc::ptr_eq(place, &input.connector)) {
+            return Ok(());
+        }
+        let problem = "directly or through an outbox, so each message would go round for ever";
+        Err(Error::config(format!("what `{output}` sends comes back to `{}`, {problem}", input.spec.name)))
     }
 
     /// The relays that a service runs because it sends to these bindings.
@@ -68,7 +82,13 @@ impl Resolver {
     }
 
     pub(super) fn outbox_writer(&self, binding: &str, database: Arc<Connector>) -> Result<Resolved<ProducerSpec>> {
-        let warnings = self.relay_output(binding)?.plan.warnings;
+        let Resolved { spec: onward, plan: Plan { mut warnings, .. }, .. } = self.relay_output(binding)?;
+        if onward.partition_key.is_some() && onward.key.is_none() {
+            warnings.push(format!(
+                "binding `{binding}`: the `outbox` keeps the order of keys, and not of `partition-key`; give each message a \
+                 key, or set `key` to the same"
+            ));
+        }
         let spec = ProducerSpec {
             required_groups: vec![RequiredGroup { consumer: self.config.relay_consumer(binding)?, has_binding: true }],
             partition_count: None,

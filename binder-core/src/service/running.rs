@@ -179,7 +179,7 @@ impl Running {
             context: Arc::new(context),
             middleware: self.middleware_of(&spec.name),
             outputs,
-            inbox: Inbox::new(&spec, inbox),
+            inbox: Inbox::new(&spec, &connector, inbox),
             replier: (route.kind == Kind::Replier)
                 .then(|| Replier::new(own_publisher(Target::Replies, &self.middleware), &spec)),
             dead_letters: spec.dead_letter.then(|| own_publisher(Target::DeadLetters, &[])),

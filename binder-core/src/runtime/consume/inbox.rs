@@ -20,6 +20,8 @@ pub(crate) struct Inbox {
     pub(super) database: Arc<Connector>,
     consumer: Arc<ConsumerSpec>,
     spec: InboxSpec,
+    /// The type and the name of the consumer's binder.
+    broker: String,
     /// Forgotten after a failure, since it may belong to a connection that was lost.
     opened: Mutex<Option<Arc<dyn spi::Inbox>>>,
     missing_ids: Counter,
@@ -27,11 +29,16 @@ pub(crate) struct Inbox {
 }
 
 impl Inbox {
-    pub(crate) fn new(consumer: &Arc<ConsumerSpec>, database: Option<Arc<Connector>>) -> Option<Self> {
+    pub(crate) fn new(
+        consumer: &Arc<ConsumerSpec>,
+        broker: &Connector,
+        database: Option<Arc<Connector>>,
+    ) -> Option<Self> {
         Some(Self {
             database: database?,
             spec: consumer.inbox.clone()?,
             consumer: Arc::clone(consumer),
+            broker: format!("{}/{}", broker.spec.kind, broker.spec.name),
             opened: Mutex::default(),
             missing_ids: metrics::missing_ids(&consumer.name),
             duplicates: metrics::duplicates(&consumer.name),
@@ -64,7 +71,10 @@ impl Inbox {
                 HeaderValue::Bytes(bytes) if str::from_utf8(&bytes).is_err() => bytes.escape_ascii().to_string(),
                 other => other.to_string(),
             }),
-            Some(IdSource::Broker) => Some(delivery.position.message_id()),
+            // Another broker's ids may look the same.
+            Some(IdSource::Broker) => Some(delivery.position.message_id())
+                .filter(|id| !id.is_empty())
+                .map(|id| format!("{}/{id}", self.broker)),
             None => None,
         };
         chosen.filter(|id| !id.is_empty()).or_else(|| delivery.message.id().map(str::to_owned))

@@ -17,7 +17,7 @@ pub(crate) struct Addressing {
     partitioner: Partitioner,
     content_type: Option<String>,
     max_delay: Option<Duration>,
-    gives_ids: bool,
+    has_outbox: bool,
     /// Starts at random, so that short-lived processes do not all begin on one partition.
     keyless_count: AtomicU32,
     missing_key_warning: Once,
@@ -31,7 +31,7 @@ impl Default for Addressing {
             partitioner: Partitioner::Native,
             content_type: None,
             max_delay: None,
-            gives_ids: false,
+            has_outbox: false,
             keyless_count: AtomicU32::new(fastrand::u16(..).into()),
             missing_key_warning: Once::new(),
         }
@@ -46,7 +46,7 @@ impl Addressing {
             partitioner: spec.partitioner,
             content_type: spec.content_type.clone(),
             max_delay: spec.max_delay,
-            gives_ids: spec.has_outbox,
+            has_outbox: spec.has_outbox,
             ..Self::default()
         }
     }
@@ -56,7 +56,7 @@ impl Addressing {
         if let Some(delay) = message.delay() {
             self.check_delay(delay)?;
         }
-        if self.gives_ids {
+        if self.has_outbox {
             message = with_an_id(message);
         }
         if message.id() != message.valid_id() {
@@ -76,6 +76,10 @@ impl Addressing {
                 }),
                 (None, None) => {}
             }
+        } else if self.has_outbox {
+            // The outbox kept the key as bytes, and Spring's older hash depends on its type.
+            let source = self.key.as_ref().filter(|_| self.partitioner == Partitioner::SpringHashCode);
+            placed_by = source.and_then(|it| it.value_in(&message)).filter(|it| Some(&key_bytes(it)) == message.key());
         }
         if let Some(source) = &self.partition_key {
             placed_by = source.value_in(&message).or(placed_by);
@@ -174,6 +178,14 @@ mod tests {
         assert_eq!(keyed("polygenelubricants"), [0, 0, 0], "the hash that has no absolute value");
         assert_eq!(keyed("é😀"), [0, 0, 6], "UTF-16 units");
         assert_eq!(partitions(&spring, Message::new(r#"{"customer":{"id":43}}"#)), [1, 3, 1], "a number is itself");
+        let relayed = Message::new(r#"{"customer":{"id":43}}"#).with_key("43");
+        let relay = Addressing {
+            has_outbox: true,
+            key: spring.key.clone(),
+            partitioner: spring.partitioner,
+            ..Addressing::default()
+        };
+        assert_eq!(partitions(&relay, relayed), [1, 3, 1], "also after an outbox");
         assert_eq!(partitions(&spring, Message::new(r#"{"customer":{"id":"43"}}"#)), [1, 3, 4]);
     }
 

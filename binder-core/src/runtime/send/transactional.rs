@@ -6,7 +6,7 @@ use tokio::time::timeout;
 
 use super::completion::stopped;
 use super::publisher::Publisher;
-use crate::runtime::status::Desired;
+use crate::runtime::status::{Condition, Desired};
 use crate::spi::{InboxTransaction, OnUnroutable, Outgoing, ProducerSpec, Transaction};
 use crate::{Error, ErrorKind, Result};
 
@@ -18,7 +18,7 @@ impl Publisher {
         message: &Outgoing,
     ) -> Result<()> {
         let write = async {
-            let (spec, connector) = (self.provisioned().await?, &self.status.connector);
+            let (spec, connector) = (self.writable().await?, &self.status.connector);
             let outbox = connector.with_binder(|binder| async move { Ok(binder.outbox()) }).await?;
             let outbox = outbox.as_ref().and_then(|outbox| outbox.get()).ok_or_else(|| self.has_no_database())?;
             transaction.write(outbox, spec, message).await
@@ -32,19 +32,26 @@ impl Publisher {
         transaction: &mut dyn InboxTransaction,
         messages: &[Outgoing],
     ) -> Result<()> {
-        self.ended(async { transaction.write(self.provisioned().await?, messages).await }.await)
+        self.status.until_desired(|desired| matches!(desired, Desired::Running | Desired::Closed(_))).await;
+        self.ended(async { transaction.write(self.writable().await?, messages).await }.await)
     }
 
-    /// Waits until the destination and its groups have been made once.
-    async fn provisioned(&self) -> Result<&ProducerSpec> {
-        let spec =
-            self.target.spec().filter(|_| !matches!(self.status.desired(), Desired::Stopped(_) | Desired::Closed(_)));
-        let spec = spec.ok_or_else(stopped)?;
-        if !self.status.condition.borrow().has_been_up {
-            let attempts = self.status.until(|condition| condition.has_been_up || condition.fatal().is_some());
-            timeout(self.send_timeout, attempts).await.map_err(|_| self.timed_out())?;
+    /// Waits while the binding is paused, and until its destination and groups have been made once.
+    async fn writable(&self) -> Result<&ProducerSpec> {
+        let status = &self.status;
+        let is_settled = |condition: &Condition| condition.has_been_up || condition.fatal().is_some();
+        if status.desired() != Desired::Running || !is_settled(&status.condition.borrow()) {
+            let waiting = async {
+                status.until_desired(|desired| desired != Desired::Paused).await;
+                tokio::select! {
+                    () = status.until(is_settled) => {}
+                    () = status.until_desired(|desired| matches!(desired, Desired::Stopped(_) | Desired::Closed(_))) => {}
+                }
+            };
+            timeout(self.send_timeout, waiting).await.map_err(|_| self.timed_out())?;
         }
-        self.status.condition.borrow().fatal().cloned().map_or(Ok(spec), Err)
+        let spec = self.target.spec().filter(|_| matches!(status.desired(), Desired::Running | Desired::Paused));
+        status.condition.borrow().fatal().cloned().map_or_else(|| spec.ok_or_else(stopped), Err)
     }
 
     fn ended(&self, written: Result<()>) -> Result<()> {

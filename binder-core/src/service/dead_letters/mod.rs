@@ -109,7 +109,8 @@ impl DeadLetterQueue {
     pub(crate) fn new(resolver: &Resolver, binding: &str) -> Result<Self> {
         let mut sources: Vec<Source> = Vec::new();
         // Those of a producer are what its relay could not send.
-        let has_relay = !resolver.config.roles(binding).consumer && resolver.relayed_outbox(binding)?.is_some();
+        let has_group = resolver.config.consumers(binding).is_ok_and(|specs| specs.iter().any(|it| it.group.is_some()));
+        let has_relay = !has_group && resolver.relayed_outbox(binding)?.is_some();
         let consumer = if has_relay { &relay_name(binding) } else { binding };
         for Resolved { spec, connector, .. } in resolver.consumers(consumer)? {
             if !spec.dead_letter {

@@ -13,7 +13,7 @@ use crate::runtime::consume::inbox::Inbox;
 use crate::runtime::consume::session::Session;
 use crate::runtime::consume::settle::outputs;
 use crate::spi::{Backoff, Delivery, InboxTransaction, Settlement};
-use crate::{ErrorKind, HandlerError, Result};
+use crate::{Error, ErrorKind, HandlerError, Result};
 
 /// How often in a row a lost database costs a message no attempt. After that it may be the message that loses it.
 const FREE_RERUNS: u32 = 5;
@@ -32,7 +32,8 @@ impl Worker {
         outcomes: &mut Vec<Outcome>,
         span: &Span,
     ) {
-        for reruns in 0.. {
+        let (mut reruns, mut _on_show) = (0u32, None);
+        loop {
             let Some((transaction, ids)) = self.begin(inbox, session, &mut job.deliveries).await else { return };
             let context = Context::in_transaction(&self.listener.context, transaction.for_handler());
             self.run_handler(session, job, outcomes, (&context, Instant::now(), span)).await;
@@ -41,27 +42,27 @@ impl Worker {
                 return;
             }
             let ending = self.end(inbox, transaction, &ids, (session, &job.deliveries, outcomes, span));
-            match session.abandoned.run_until_cancelled(inbox.database.catching_panics(ending)).await {
+            let error = match session.abandoned.run_until_cancelled(inbox.database.catching_panics(ending)).await {
                 Some(Ok(())) => return,
-                Some(Err(error)) if error.kind() == ErrorKind::Connection && reruns < FREE_RERUNS => {
-                    let binding = &self.listener.spec.name;
-                    warn!(
-                        binding,
-                        error = error.to_string(),
-                        "the inbox lost its transaction, so the handler runs again"
-                    );
-                    outcomes.clear();
-                }
                 Some(Err(error)) if error.kind() != ErrorKind::Stopped => {
-                    let error = HandlerError::new(error.during("commit", &self.listener.spec.name));
-                    return outcomes.iter_mut().filter(|it| it.is_ok()).for_each(|it| *it = Err(error.clone()));
+                    error.during("commit", &self.listener.spec.name)
                 }
-                Some(Err(_)) | None => {
-                    outcomes.clear();
-                    return session.settle_all(job.deliveries.drain(..), Settlement::Return);
-                }
+                Some(Err(_)) | None => break,
+            };
+            if let Some(failure) = blame(&error, reruns, job.deliveries.len()) {
+                return outcomes.iter_mut().filter(|it| it.is_ok()).for_each(|it| *it = Err(failure.clone()));
+            }
+            let binding = &self.listener.spec.name;
+            warn!(binding, error = error.to_string(), "the inbox's transaction failed, so the handler runs again");
+            outcomes.clear();
+            reruns = reruns.saturating_add(1);
+            _on_show = Some(self.listener.status.retrying(job.deliveries.len(), error));
+            if !self.back_off(session, &job.deliveries, Backoff::RECONNECT.pause(reruns)).await {
+                break;
             }
         }
+        outcomes.clear();
+        session.settle_all(job.deliveries.drain(..), Settlement::Return);
     }
 
     /// Records the ids, and settles the deliveries that are repeats. It gives `None` if no delivery is left.
@@ -152,5 +153,17 @@ impl Worker {
         }
         let failed = ids.iter().zip(&*outcomes).filter(|(_, outcome)| outcome.is_err());
         transaction.commit(&failed.filter_map(|(id, _)| id.as_deref()).collect::<Vec<_>>()).await
+    }
+}
+
+/// What a transaction's failure counts as for its messages, unless it is no fault of theirs.
+fn blame(error: &Error, reruns: u32, messages: usize) -> Option<HandlerError> {
+    match error.kind() {
+        ErrorKind::Connection if reruns < FREE_RERUNS => None,
+        ErrorKind::Backpressure | ErrorKind::Authentication | ErrorKind::Topology | ErrorKind::Config => None,
+        ErrorKind::InvalidMessage | ErrorKind::Unroutable if messages == 1 => {
+            Some(HandlerError::permanent(error.clone()))
+        }
+        _ => Some(HandlerError::new(error.clone())),
     }
 }
