@@ -12,8 +12,8 @@ use tokio::time::sleep;
 
 pub(super) const ACCOUNTS: i32 = 50;
 /// The account of the transactions that stay open for long.
-pub(super) const SLOW_ACCOUNT: i32 = ACCOUNTS;
-const TELLERS: u32 = 2;
+const SLOW_ACCOUNT: i32 = ACCOUNTS;
+const TELLERS: u32 = 3;
 
 /// `applied` has no constraint, so that what the inbox lets through twice shows.
 pub(super) const TABLES: &str = "
@@ -37,20 +37,23 @@ struct Transfer {
 }
 
 pub(super) fn connect(url: &str) -> PgPool {
-    PgPoolOptions::new().max_connections(TELLERS + 2).connect_lazy(url).unwrap()
+    PgPoolOptions::new().max_connections(TELLERS + 2).test_before_acquire(false).connect_lazy(url).unwrap()
 }
 
-/// Writes the payer's next transfer and its message, unless the payer has had its quota.
-pub(super) async fn transfer(connection: &mut PgConnection, sender: &Sender, payer: i32) -> Result<bool, BoxError> {
+/// Writes a payer's next transfer and its message: that of the slow account, or of any that is short of its quota.
+pub(super) async fn transfer(connection: &mut PgConnection, sender: &Sender, is_slow: bool) -> Result<bool, BoxError> {
     let (nonce, payee, cents) = (fastrand::i64(..), fastrand::i32(0..ACCOUNTS), fastrand::i32(1..1000));
-    let write = sqlx::query_scalar(
+    let write = sqlx::query_as(
         "WITH payer AS (
-            UPDATE accounts SET transfers = transfers + 1
-            WHERE id = $2 AND (transfers < (SELECT per_account FROM quota) OR id = $5) RETURNING transfers
-        ) INSERT INTO transfers SELECT $1, $2, transfers, $3, $4 FROM payer RETURNING number",
+            UPDATE accounts SET transfers = transfers + 1 WHERE id = (
+                SELECT id FROM accounts
+                WHERE CASE WHEN $2 THEN id = $5 ELSE id <> $5 AND transfers < (SELECT per_account FROM quota) END
+                ORDER BY random() LIMIT 1 FOR UPDATE
+            ) RETURNING id, transfers
+        ) INSERT INTO transfers SELECT $1, id, transfers, $3, $4 FROM payer RETURNING payer, number",
     );
-    let write = write.bind(nonce).bind(payer).bind(payee).bind(cents).bind(SLOW_ACCOUNT);
-    let Some(number) = write.fetch_optional(&mut *connection).await? else { return Ok(false) };
+    let write = write.bind(nonce).bind(is_slow).bind(payee).bind(cents).bind(SLOW_ACCOUNT);
+    let Some((payer, number)) = write.fetch_optional(&mut *connection).await? else { return Ok(false) };
     let payload = serde_json::to_vec(&Transfer { nonce, payer, number, payee, cents })?;
     sender.send_in(connection, Message::new(payload).with_key(payer.to_string())).await?;
     Ok(true)
@@ -74,7 +77,7 @@ pub(crate) fn service(app: App, url: &str) -> (App, JoinSet<()>) {
             loop {
                 let attempt = async {
                     let mut transaction = pool.begin().await?;
-                    let is_written = transfer(&mut transaction, &sender, fastrand::i32(0..ACCOUNTS)).await?;
+                    let is_written = transfer(&mut transaction, &sender, false).await?;
                     if fastrand::u8(..10) == 0 {
                         transaction.rollback().await?
                     } else {
@@ -83,7 +86,7 @@ pub(crate) fn service(app: App, url: &str) -> (App, JoinSet<()>) {
                     Ok::<_, BoxError>(is_written)
                 };
                 if !attempt.await.unwrap_or(false) {
-                    sleep(Duration::from_millis(10)).await;
+                    sleep(Duration::from_millis(100)).await;
                 }
             }
         }

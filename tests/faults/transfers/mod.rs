@@ -11,7 +11,7 @@ use sqlx::PgPool;
 use testkit::{Broker, PrivateBroker, eventually, eventually_some, within};
 
 use self::audit::{Findings, audit};
-use self::bank::{ACCOUNTS, SLOW_ACCOUNT};
+use self::bank::ACCOUNTS;
 use crate::environment::setting;
 use crate::single_node::short_heartbeats;
 use crate::worker::{Role, Worker, app};
@@ -20,7 +20,7 @@ const BINDINGS: &str = "
 defaults: { destination: transfers, partition-count: 4 }
 bindings:
   transfers-out: { producer: { outbox: db, relay: false } }
-  transfers-in: { group: ledger, consumer: { inbox: db, concurrency: 4, key-order: group, max-deliveries: unlimited } }
+  transfers-in: { group: ledger, consumer: { inbox: db, concurrency: 8, key-order: group, max-deliveries: unlimited } }
 ";
 /// How many transfers the tellers may be ahead of the ledger, so that every part has work in hand at each fault.
 const LEAD: i64 = 300;
@@ -73,7 +73,7 @@ pub(crate) async fn run(kind: Broker, broker: &PrivateBroker) {
         // It is written before all of this round's, and ends after them.
         let slow = eventually_some("a slow transaction", async || {
             let mut transaction = books.pool.begin().await.ok()?;
-            bank::transfer(&mut transaction, &sender, SLOW_ACCOUNT).await.ok().map(|_| transaction)
+            bank::transfer(&mut transaction, &sender, true).await.ok().map(|_| transaction)
         });
         let slow = slow.await;
         books.until_applied(applied).await;
@@ -131,7 +131,7 @@ impl Books {
         while applied < wanted {
             let what = format!("more than {applied} transfers to be applied");
             applied = eventually_some(&what, async || self.raise_quota().await.ok().filter(|now| *now > applied)).await;
-            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            tokio::time::sleep(std::time::Duration::from_millis(250)).await;
         }
     }
 
