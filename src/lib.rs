@@ -1,4 +1,4 @@
-//! Message handlers, bound to RabbitMQ, Kafka, Pulsar or memory by a YAML file.
+//! Message handlers, bound to RabbitMQ, Kafka, Pulsar, PostgreSQL, NATS, SQS or memory by a YAML file.
 //!
 //! A service names its inputs and outputs, its *bindings*, and writes [handlers](Handler) for them. The file says which
 //! broker, or *binder*, serves each. Start at [`App`].
