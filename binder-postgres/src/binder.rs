@@ -50,7 +50,7 @@ impl PostgresBinder {
         };
         let line = io.spawn(Line::open(pool.connect_options())).await.unwrap_or_else(|_| Err(closed()))?;
         let (state, needs_transactions) = (ConnectionState::default(), line.needs_transactions);
-        let database = Database {
+        let mut database = Database {
             pool,
             schema,
             runtime,
@@ -59,6 +59,11 @@ impl PostgresBinder {
             server_version: line.server_version(),
             _thread: thread,
         };
+        if !owns_pool && !needs_transactions {
+            // The pool's hooks, which the line lacks, may set another level.
+            let is_stricter = "SELECT current_setting('default_transaction_isolation') <> 'read committed'";
+            database.needs_transactions = database.value(sqlx::query(is_stricter)).await?;
+        }
         let roster = Arc::new(Roster::new(options.lease.0, line.pid, abandoned));
 
         io.spawn(Keeper::new(line, &database, &roster, options.poll_interval.0).run());

@@ -13,7 +13,7 @@ use tokio::runtime::Handle;
 use tokio::time::timeout;
 use tracing::warn;
 
-use crate::errors::{classify, closed, timed_out};
+use crate::errors::{classify, closed, is_read_only, timed_out};
 use crate::schema::{Query, Schema};
 
 /// A statement that takes longer is on a connection that has died in silence.
@@ -127,9 +127,14 @@ impl Database {
         self.limit(async { begin.await.map(Link::InTransaction).map_err(classify) }).await
     }
 
-    /// Limits a statement's time. The pool's other connections are then suspect too, so all are given up.
+    /// Limits a statement's time. If that runs out, or the server has been demoted, the pool's other connections are
+    /// suspect too, so all are given up.
     pub(crate) async fn limit<T>(&self, statement: impl Future<Output = Result<T>>) -> Result<T> {
-        timeout(STATEMENT_LIMIT, statement).await.unwrap_or_else(|_| Err(self.lose(timed_out())))
+        match timeout(STATEMENT_LIMIT, statement).await {
+            Ok(Err(error)) if is_read_only(&error) => Err(self.lose(error)),
+            Ok(outcome) => outcome,
+            Err(_) => Err(self.lose(timed_out())),
+        }
     }
 
     pub(crate) fn lose(&self, cause: Error) -> Error {

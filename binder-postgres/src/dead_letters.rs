@@ -10,14 +10,22 @@ use crate::format::{self, delivery_columns};
 use crate::groups::{self, DEAD_LETTERS, dead_letter_destination};
 use crate::migrations;
 
+/// The group has several lanes once a consumer has given it a `queue-max-priority`.
 const PAGE: &str = concat!(
     "SELECT ",
     delivery_columns!(),
     " FROM (
-         SELECT *, sum(octet_length(payload)) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW) AS before
-         FROM {schema}.messages WHERE group_id = $1 AND lane = 0 AND id > $2 AND id <= $3 ORDER BY id LIMIT 256
+         SELECT m.*, sum({schema}._size(payload, key, content_type, headers, header_types))
+             OVER (ORDER BY id ROWS UNBOUNDED PRECEDING EXCLUDE CURRENT ROW) AS before
+         FROM generate_series(0, (SELECT top_lane FROM {schema}.cursors WHERE group_id = $1)) l, LATERAL (
+             SELECT * FROM {schema}.messages WHERE group_id = $1 AND lane = l AND id > $2 AND id <= $3
+             ORDER BY id LIMIT 256
+         ) m ORDER BY id LIMIT 256
      ) page WHERE coalesce(before, 0) < 16 << 20 ORDER BY id"
 );
+const DELETE: &str = "
+    SELECT {schema}._delete($1, ARRAY(SELECT generate_series(0, top_lane)::smallint), $2)
+    FROM {schema}.cursors WHERE group_id = $1";
 
 pub(crate) struct Reader {
     database: Database,
@@ -38,7 +46,7 @@ impl Reader {
             && let Some(group) = groups::find(database, &dead_letter_destination(spec), DEAD_LETTERS).await?
         {
             let extent =
-                "SELECT count(*), coalesce(max(id), 0) FROM {schema}.messages WHERE group_id = $1 AND lane = 0";
+                "SELECT count(*), coalesce(max(id), 0) FROM {schema}.messages WHERE group_id = $1 AND lane >= 0";
             for row in database.fetch(database.schema.query(extent).bind(group)).await? {
                 (reader.group, reader.newest) = (group, column(&row, 1)?);
                 reader.total = column::<i64>(&row, 0)?.unsigned_abs();
@@ -78,7 +86,7 @@ impl DeadLetters for Reader {
         if ids.is_empty() {
             return Ok(());
         }
-        let query = self.database.schema.query("SELECT {schema}._delete($1, '{0}', $2)");
+        let query = self.database.schema.query(DELETE);
         self.database.fetch(query.bind(self.group).bind(ids)).await.map(drop)
     }
 }

@@ -29,6 +29,11 @@ pub(crate) fn classify(error: sqlx::Error) -> Error {
     if is_contention { error.with_retryable(true) } else { error }
 }
 
+/// Whether [`classify`] made this of a write to a server that takes none.
+pub(crate) fn is_read_only(error: &Error) -> bool {
+    error.kind() == ErrorKind::Connection && error.to_string().ends_with("(SQLSTATE 25006)")
+}
+
 fn of_client(error: sqlx::Error) -> Error {
     let (kind, context) = match &error {
         // This is how rustls reports a certificate that either side refuses.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use binder_core::Result;
 use tokio::time::sleep;
 
-use crate::consumer::{Roster, leave};
+use crate::consumer::Roster;
 use crate::database::{Database, column};
 use crate::keeper::RENEWAL_INTERVAL;
 
@@ -71,12 +71,16 @@ async fn sweep(database: &Database) -> Result<()> {
     Ok(())
 }
 
-/// A member has lapsed when its lease has run out, or sooner if it is late and its connection is gone. That alone
-/// proves nothing, since a pooler may have closed it.
+/// A member has lapsed when its lease has run out, or sooner if it is late and its connection is gone. Behind a
+/// pooler, or after a failover, a missing backend says nothing about its client, so only the lease counts.
 const SUSPECTS: &str = "
-    SELECT m.id, m.renewed_at + CASE WHEN is_cut_off THEN interval '2.5 seconds' ELSE m.lease END < now()
+    SELECT m.id, m.renewed_at + CASE WHEN is_cut_off THEN interval '2.5 seconds' ELSE m.lease END < now(),
+        (extract(epoch FROM m.renewed_at) * 1000000)::bigint
     FROM {schema}.members m JOIN {schema}.groups g ON g.id = m.group_id,
-        LATERAL (SELECT NOT EXISTS (SELECT FROM pg_stat_get_activity(m.pid)) AS is_cut_off) backend
+        LATERAL (
+            SELECT m.pid IS NOT NULL AND m.server_run = pg_postmaster_start_time()
+                AND NOT EXISTS (SELECT FROM pg_stat_get_activity(m.pid)) AS is_cut_off
+        ) backend
     WHERE CASE WHEN $1::text IS NULL THEN m.renewed_at < now() - interval '2.5 seconds'
                ELSE g.destination = $1 AND g.name = $2 END
         AND (is_cut_off OR m.renewed_at + m.lease < now())";
@@ -87,7 +91,9 @@ pub(crate) async fn end_lapsed(database: &Database, group: Option<(&str, &str)>)
     let mut is_any_in_doubt = false;
     for row in database.fetch(database.schema.query(SUSPECTS).bind(destination).bind(name)).await? {
         if column(&row, 1)? {
-            leave(database, column(&row, 0)?, true).await?;
+            let (member, seen_renewal): (i64, i64) = (column(&row, 0)?, column(&row, 2)?);
+            let expel = database.schema.query("SELECT {schema}._leave($1, true, $2)");
+            database.fetch(expel.bind(member).bind(seen_renewal)).await?;
         } else {
             is_any_in_doubt = true;
         }

@@ -19,21 +19,27 @@ pub(crate) const RENEWAL_INTERVAL: Duration = Duration::from_secs(1);
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 const GOODBYE_LIMIT: Duration = Duration::from_secs(1);
 
-/// A renewal that a crash undoes does no harm, so it does not wait for a disk.
+/// A renewal that a crash undoes does no harm, so it does not wait for a disk. It skips a locked row, which would
+/// hold up every other lease. A member whose claim has stalled loses its room, so that its share goes to others. And
+/// only a pooler changes a connection's backend.
 const RENEW: &str = "
     WITH renewed AS (
-        UPDATE {schema}.members SET renewed_at = clock_timestamp(), pid = pg_backend_pid() WHERE id = ANY ($1)
+        UPDATE {schema}.members SET renewed_at = clock_timestamp(), room = CASE WHEN id <> ALL ($2) THEN room END,
+            pid = CASE WHEN pid = pg_backend_pid() THEN pid END
+        WHERE id = ANY (ARRAY(SELECT id FROM {schema}.members WHERE id = ANY ($1) FOR UPDATE SKIP LOCKED))
         RETURNING id
     )
-    SELECT pg_backend_pid(), ARRAY(SELECT id FROM renewed), set_config('synchronous_commit', 'off', true)";
-const PING: &str = "SELECT pg_backend_pid(), '{}'::bigint[]";
+    SELECT ARRAY(SELECT id FROM {schema}.members WHERE id = ANY ($1)), ARRAY(SELECT id FROM renewed),
+        set_config('synchronous_commit', 'off', true)";
+const PING: &str = "SELECT '{}'::bigint[], '{}'::bigint[]";
 
 /// A connection outside the pool.
 pub(crate) struct Line {
     connection: PgConnection,
     /// See [`Database::needs_transactions`].
     pub(crate) needs_transactions: bool,
-    pub(crate) pid: i32,
+    /// Its backend, unless it is known to be behind a pooler.
+    pub(crate) pid: Option<i32>,
 }
 
 impl Line {
@@ -47,15 +53,16 @@ impl Line {
 
     async fn connect(address: &PgConnectOptions) -> Result<Self> {
         let connection = PgConnection::connect_with(address).await.map_err(classify)?;
-        let mut line = Self { connection, needs_transactions: true, pid: 0 };
+        let mut line = Self { connection, needs_transactions: true, pid: None };
         let facts = "SELECT pg_backend_pid(), current_setting('default_transaction_isolation') = 'read committed',
                          current_setting('server_version_num')::integer >= 140000";
         for row in line.fetch(sqlx::query(facts)).await? {
             if !column::<bool>(&row, 2)? {
                 return Err(Error::new(ErrorKind::Config, "the binder needs PostgreSQL 14 or later"));
             }
-            line.pid = column(&row, 0)?;
-            line.needs_transactions = !column::<bool>(&row, 1)? || line.connection.cached_statements_size() == 0;
+            let is_behind_pooler = line.connection.cached_statements_size() == 0;
+            line.pid = (!is_behind_pooler).then_some(column(&row, 0)?);
+            line.needs_transactions = !column::<bool>(&row, 1)? || is_behind_pooler;
         }
         Ok(line)
     }
@@ -121,12 +128,17 @@ impl Keeper {
     }
 
     async fn renew(&mut self) -> Result<()> {
-        let (began, members) = (Instant::now(), self.roster.ids());
-        let query =
-            if members.is_empty() { sqlx::query(PING) } else { self.database.schema.query(RENEW).bind(&members) };
+        let (began, members, stalled) = (Instant::now(), self.roster.ids(), self.roster.stalled());
+        let query = if members.is_empty() {
+            sqlx::query(PING)
+        } else {
+            self.database.schema.query(RENEW).bind(&members).bind(&stalled)
+        };
         for row in self.fetch(query).await? {
-            self.roster.note_renewal(column(&row, 0)?, &members, &column::<Vec<i64>>(&row, 1)?);
+            let (found, renewed): (Vec<i64>, Vec<i64>) = (column(&row, 0)?, column(&row, 1)?);
+            self.roster.note_renewal(began, &members, &found, &renewed);
         }
+        self.roster.restore_room(&stalled);
         self.renewed = began;
         Ok(())
     }

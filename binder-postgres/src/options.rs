@@ -96,7 +96,7 @@ impl Options {
         let Some(url) = &self.url else { return Ok(None) };
         let invalid = |problem: &str| spec.source.invalid("url", problem);
         let url = Url::parse(url.expose()).ok().filter(|url| matches!(url.scheme(), "postgres" | "postgresql"));
-        let url = url.ok_or_else(|| invalid("expected `postgres://USER@HOST:PORT/DATABASE`"))?;
+        let mut url = url.ok_or_else(|| invalid("expected `postgres://USER@HOST:PORT/DATABASE`"))?;
         let is_known = |name: &str| PARAMETERS.contains(&name) || name.starts_with("options[") && name.ends_with(']');
         if !url.query_pairs().all(|(name, _)| is_known(&name)) {
             // Not named, since a password with a `?` in it ends up here.
@@ -105,10 +105,11 @@ impl Options {
                  `options`, `statement-cache-capacity`, `host`, `hostaddr`, `port`, `dbname`, `user` or `password`",
             ));
         }
-        let mut address = PgConnectOptions::from_url(&url).map_err(|_| invalid("a parameter has an invalid value"))?;
         if let Some(username) = &spec.username {
-            address = address.username(username);
+            // In the URL, since parsing that is what looks the user up in `~/.pgpass`.
+            url.query_pairs_mut().append_pair("user", username);
         }
+        let mut address = PgConnectOptions::from_url(&url).map_err(|_| invalid("a parameter has an invalid value"))?;
         if let Some(password) = &spec.password {
             address = address.password(password.expose());
         }
@@ -129,8 +130,8 @@ fn ssl_mode(spec: &BinderSpec, url: &Url, given: PgSslMode) -> Result<PgSslMode>
     Ok(match given {
         _ if spec.tls.is_none() && !has_ca => given,
         _ if !has(&["sslmode", "ssl-mode"]) => PgSslMode::VerifyFull,
-        // As libpq does. sqlx would check nothing.
-        PgSslMode::Require if has_ca => PgSslMode::VerifyCa,
+        // sqlx would check nothing. Nor will libpq's `verify-ca` do, since sqlx trusts the system's authorities too.
+        PgSslMode::Require if has_ca => PgSslMode::VerifyFull,
         PgSslMode::Require | PgSslMode::VerifyCa | PgSslMode::VerifyFull => given,
         _ => return Err(spec.source.invalid("url", "its `sslmode` does not insist on TLS; use `sslmode=verify-full`")),
     })
@@ -158,6 +159,11 @@ pub(crate) fn check(spec: &BinderSpec, has_pool: bool) -> Result<Vec<String>> {
     let options = Options::of(spec)?;
     options.schema(spec)?;
     match (options.address(spec)?, has_pool) {
+        (Some(address), _) if matches!(address.get_ssl_mode(), PgSslMode::VerifyCa) => Ok(vec![
+            "`sslmode=verify-ca` accepts a certificate for any host from any authority that the system trusts; \
+             use `sslmode=verify-full`"
+                .to_owned(),
+        ]),
         (Some(_), _) => Ok(Vec::new()),
         (None, false) => Err(spec.source.invalid("url", no_url(spec))),
         (None, true) => {

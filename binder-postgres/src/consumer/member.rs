@@ -22,6 +22,8 @@ const REST: u32 = 4;
 const LONGEST_REST: Duration = Duration::from_millis(250);
 /// One claim that waited for a lock must not pass for a distant server.
 const LONGEST_ROUND_TRIP: Duration = Duration::from_millis(500);
+/// A member whose claim takes longer gives up its share of the group's work until the claim ends.
+const STALL: Duration = Duration::from_secs(1);
 
 pub(super) struct Member {
     pub(super) id: i64,
@@ -32,6 +34,10 @@ pub(super) struct Member {
     pub(super) state: ConnectionState,
     /// While it has room and found nothing: from when it may be woken.
     idle: Mutex<Option<Instant>>,
+    /// When the claim that is under way was begun.
+    claiming: Mutex<Option<Instant>>,
+    /// When the latest statement that is known to have renewed its lease was begun.
+    pub(super) renewed: Mutex<Instant>,
     /// About how long it takes to claim and read messages, which on a busy server is far more than the network's share.
     pub(super) round_trip: Mutex<Duration>,
     pub(super) should_claim: Notify,
@@ -50,6 +56,8 @@ impl Member {
             ledger: Mutex::new(Ledger::new(window)),
             state: ConnectionState::default(),
             idle: Mutex::default(),
+            claiming: Mutex::default(),
+            renewed: Mutex::new(Instant::now()),
             round_trip: Mutex::default(),
             should_claim: Notify::new(),
             should_delete: Notify::new(),
@@ -60,6 +68,10 @@ impl Member {
 
     pub(super) fn idle_since(&self) -> Option<Instant> {
         *self.idle.lock()
+    }
+
+    pub(super) fn is_stalled(&self) -> bool {
+        self.claiming.lock().is_some_and(|began| began.elapsed() > STALL)
     }
 
     /// Has it claim, unless it rests.
@@ -86,6 +98,7 @@ impl Member {
             *self.idle.lock() = None;
             let (began, claim) = (Instant::now(), self.ledger.lock().begin_claim());
             let (epoch, had_room) = (claim.epoch, claim.room > Some(0));
+            *self.claiming.lock() = Some(began);
             let rows = self.claim(database, claim).await?;
             if rows.is_empty() {
                 if had_room {
@@ -93,6 +106,7 @@ impl Member {
                     roster.turned_idle.notify_one();
                 }
             } else {
+                self.note_renewal(began);
                 let claimed = self.read(database, rows).await?;
                 self.note_round_trip(began.elapsed());
                 let mut ledger = self.ledger.lock();
@@ -104,8 +118,14 @@ impl Member {
                 // What it had no room for is for the next in line.
                 roster.look_now.notify_one();
             }
+            *self.claiming.lock() = None;
             self.should_claim.notified().await;
         }
+    }
+
+    pub(super) fn note_renewal(&self, began: Instant) {
+        let mut renewed = self.renewed.lock();
+        *renewed = began.max(*renewed);
     }
 
     fn note_round_trip(&self, latest: Duration) {

@@ -60,7 +60,7 @@ impl PostgresBinding {
         let query = database.schema.query(query).bind(membership.id).bind(&spec.destination).bind(&spec.group);
         let query = query.bind(groups::max_priority(spec)).bind(priority);
         let query = query.bind(i32::try_from(slot.window).unwrap_or(i32::MAX));
-        let group = database.value(query.bind(roster.lease.as_secs_f64()).bind(roster.pid())).await?;
+        let group = database.value(query.bind(roster.lease.as_secs_f64()).bind(roster.pid)).await?;
 
         let keeps_key_order = spec.key_order == KeyOrder::Group;
         let member = Arc::new(Member::new(membership.id, group, priority, keeps_key_order, slot.window));
@@ -163,7 +163,7 @@ async fn outwait_predecessors(database: &Database, roster: &Roster, spec: &Consu
 }
 
 /// Ends a member. If it died, that counts as a delivery of each message that it held.
-pub(crate) async fn leave(database: &Database, member: i64, has_died: bool) -> Result<()> {
+async fn leave(database: &Database, member: i64, has_died: bool) -> Result<()> {
     database.fetch(database.schema.query("SELECT {schema}._leave($1, $2)").bind(member).bind(has_died)).await.map(drop)
 }
 

@@ -19,6 +19,8 @@ pub(crate) type Abandoned = Arc<Mutex<BTreeSet<i64>>>;
 
 pub(crate) struct Roster {
     pub(crate) lease: Duration,
+    /// The backend that renews the leases, unless it is known to be behind a pooler.
+    pub(super) pid: Option<i32>,
     members: Mutex<HashMap<i64, Arc<Member>>>,
     renewals: Mutex<Renewals>,
     abandoned: Abandoned,
@@ -30,18 +32,18 @@ pub(crate) struct Roster {
 }
 
 struct Renewals {
-    pid: i32,
     latest: Instant,
     /// How many in a row have been on time.
     streak: u32,
 }
 
 impl Roster {
-    pub(crate) fn new(lease: Duration, pid: i32, abandoned: Abandoned) -> Self {
+    pub(crate) fn new(lease: Duration, pid: Option<i32>, abandoned: Abandoned) -> Self {
         Self {
             lease,
+            pid,
             members: Mutex::default(),
-            renewals: Mutex::new(Renewals { pid, latest: Instant::now(), streak: 0 }),
+            renewals: Mutex::new(Renewals { latest: Instant::now(), streak: 0 }),
             abandoned,
             has_schema: watch::Sender::new(false),
             look_now: Notify::new(),
@@ -56,10 +58,6 @@ impl Roster {
 
     pub(crate) async fn until_schema_exists(&self) {
         let _ = self.has_schema.subscribe().wait_for(|exists| *exists).await;
-    }
-
-    pub(super) fn pid(&self) -> i32 {
-        self.renewals.lock().pid
     }
 
     pub(super) fn add(&self, member: Arc<Member>) {
@@ -87,6 +85,17 @@ impl Roster {
         self.members.lock().keys().copied().collect()
     }
 
+    /// The members whose claims are overdue, as when the pool is exhausted.
+    pub(crate) fn stalled(&self) -> Vec<i64> {
+        self.members.lock().values().filter(|member| member.is_stalled()).map(|member| member.id).collect()
+    }
+
+    /// Has these members claim once more, since a renewal may have taken their room just after their claims ended.
+    pub(crate) fn restore_room(&self, stalled: &[i64]) {
+        let members = self.members.lock();
+        stalled.iter().filter_map(|id| members.get(id)).for_each(|member| member.should_claim.notify_one());
+    }
+
     pub(crate) fn groups(&self) -> Vec<i32> {
         self.groups_where(|_| true)
     }
@@ -111,17 +120,21 @@ impl Roster {
         }
     }
 
-    /// Takes in a renewal's result. Members that it did not find have lost their leases.
-    pub(crate) fn note_renewal(&self, pid: i32, asked: &[i64], renewed: &[i64]) {
+    /// Takes in a renewal's result. Members that it did not find, or has skipped for too long, have lost their leases.
+    pub(crate) fn note_renewal(&self, began: Instant, asked: &[i64], found: &[i64], renewed: &[i64]) {
         {
             let mut renewals = self.renewals.lock();
             let is_on_time = renewals.latest.elapsed() < 2 * RENEWAL_INTERVAL;
             let streak = if is_on_time { renewals.streak.saturating_add(1) } else { 0 };
-            *renewals = Renewals { pid, latest: Instant::now(), streak };
+            *renewals = Renewals { latest: Instant::now(), streak };
         }
-        let renewed: HashSet<_> = renewed.iter().collect();
-        for id in asked.iter().filter(|id| !renewed.contains(id)) {
-            self.members.lock().get(id).inspect(|member| member.fail(expelled()));
+        let (found, renewed): (HashSet<_>, HashSet<_>) = (found.iter().collect(), renewed.iter().collect());
+        for member in asked.iter().filter_map(|id| self.members.lock().get(id).cloned()) {
+            if renewed.contains(&member.id) {
+                member.note_renewal(began);
+            } else if !found.contains(&member.id) || member.renewed.lock().elapsed() >= self.lease {
+                member.fail(expelled());
+            }
         }
         // A claim also moves the group's cursor up, past what the last messages have left behind.
         self.idle_groups().into_iter().for_each(|group| self.wake(group));

@@ -34,6 +34,8 @@ CREATE TABLE {schema}.messages (
     -- Truncating locks out senders and consumers.
     vacuum_truncate = false
 );
+-- Uncompressed, so that `_size` can measure them without reading them.
+ALTER TABLE {schema}.messages ALTER headers SET STORAGE EXTERNAL, ALTER header_types SET STORAGE EXTERNAL;
 CREATE INDEX messages_due ON {schema}.messages (group_id, due_at) WHERE due_at IS NOT NULL;
 
 -- Where a group's scans start, so that they do not wade through deleted rows.
@@ -58,7 +60,7 @@ CREATE TABLE {schema}.members (
     id         bigint PRIMARY KEY,
     group_id   integer NOT NULL REFERENCES {schema}.groups ON DELETE CASCADE,
     priority   integer NOT NULL,
-    -- How many more messages it would take. Null once its intake has stopped.
+    -- How many more messages it would take. Null once its intake has stopped, and while its claim is stalled.
     room       integer,
     held       bigint[] NOT NULL DEFAULT '{}',
     -- The hashes of their keys, under `key-order: group`.
@@ -66,8 +68,10 @@ CREATE TABLE {schema}.members (
     claimed_at timestamptz NOT NULL DEFAULT now(),
     lease      interval NOT NULL,
     renewed_at timestamptz NOT NULL DEFAULT now(),
-    -- The backend that last renewed the lease.
-    pid        integer NOT NULL
+    -- The backend that renews the lease. Null behind a pooler, where a backend's end says nothing about its client.
+    pid        integer,
+    -- The run of the server in which `pid` has a meaning.
+    server_run timestamptz NOT NULL DEFAULT pg_postmaster_start_time()
 ) WITH (
     fillfactor = 20, autovacuum_vacuum_scale_factor = 0, toast.autovacuum_vacuum_scale_factor = 0,
     toast.autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false
@@ -132,6 +136,13 @@ END $$;
 -- The functions below are the binder's own. A queue's size changes faster than its statistics, so they pin their plans
 -- to the indexes.
 
+-- A message's bytes. The planner inlines it.
+CREATE FUNCTION {schema}._size(payload bytea, key bytea, content_type text, headers json, header_types json)
+RETURNS integer LANGUAGE sql STABLE AS $$
+    SELECT coalesce(octet_length(payload), 0) + coalesce(octet_length(key), 0) + coalesce(octet_length(content_type), 0)
+        + coalesce(pg_column_size(headers), 0) + coalesce(pg_column_size(header_types), 0)
+$$;
+
 -- Held to the end of the transaction, by whatever changes who holds a group's messages. Senders never take it.
 CREATE FUNCTION {schema}._lock_group(the_group integer) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -179,8 +190,9 @@ BEGIN
     RETURN the_group;
 END $$;
 
--- Frees what a member holds, and ends a private subscription.
-CREATE FUNCTION {schema}._leave(the_member bigint, has_died boolean) RETURNS void
+-- Frees what a member holds, and ends a private subscription. Given the time of the renewal that was seen last, in
+-- microseconds since 1970, it spares a member that has renewed since.
+CREATE FUNCTION {schema}._leave(the_member bigint, has_died boolean, seen_renewal bigint DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql SET search_path = {schema}, pg_temp
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -189,13 +201,18 @@ DECLARE
     top smallint;
 BEGIN
     PERFORM _lock_group(the_group);
-    DELETE FROM members WHERE id = the_member RETURNING held INTO freed;
+    DELETE FROM members
+    WHERE id = the_member AND (seen_renewal IS NULL OR extract(epoch FROM renewed_at) * 1000000 = seen_renewal)
+    RETURNING held INTO freed;
     IF NOT FOUND THEN
         RETURN;
     END IF;
     DELETE FROM groups WHERE id = the_group AND name IS NULL;
     IF FOUND THEN
-        DELETE FROM messages WHERE group_id = the_group;
+        -- `_sweep` deletes the rest.
+        DELETE FROM messages WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM messages WHERE group_id = the_group LIMIT 10000 FOR UPDATE SKIP LOCKED
+        ));
         RETURN;
     END IF;
     UPDATE cursors SET floors = '{}' WHERE group_id = the_group RETURNING top_lane INTO top;
@@ -315,7 +332,7 @@ BEGIN
         SELECT array_agg(id ORDER BY id) AS ids, array_agg(key_hash ORDER BY id) AS key_hashes, sum(size) AS size
         INTO batch FROM (
             SELECT *, sum(size) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) - size AS size_before FROM (
-                SELECT m.id, coalesce(octet_length(m.payload), 0) AS size,
+                SELECT m.id, _size(m.payload, m.key, m.content_type, m.headers, m.header_types) AS size,
                     CASE WHEN keeps_key_order THEN hashtext(encode(m.key, 'hex')) & 2147483647 END AS key_hash
                 FROM messages m
                 WHERE m.group_id = the_group AND m.lane = l AND m.id >= place.floors[l]
@@ -348,7 +365,8 @@ BEGIN
     holding := holding || ids;
     the_room := the_room - cardinality(ids);
     IF (holding, the_room) IS DISTINCT FROM (me.held, me.room) THEN
-        UPDATE members SET held = holding, room = the_room, claimed_at = clock_timestamp(),
+        -- It renews too, since a renewal skips the row while this has it locked.
+        UPDATE members SET held = holding, room = the_room, claimed_at = clock_timestamp(), renewed_at = clock_timestamp(),
             held_keys = ARRAY(SELECT DISTINCT h FROM unnest(holding_keys || key_hashes) h WHERE h IS NOT NULL)
         WHERE id = the_member;
     END IF;
@@ -391,6 +409,7 @@ CREATE FUNCTION {schema}._promote(the_groups integer[]) RETURNS bigint
 LANGUAGE plpgsql SET search_path = {schema}, pg_temp
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
+    most_bytes CONSTANT integer := 16 << 20;
     g groups;
     moved bigint;
     total bigint := 0;
@@ -403,7 +422,13 @@ BEGIN
         PERFORM pg_current_xact_id();
         WITH due AS (
             DELETE FROM messages WHERE ctid = ANY (ARRAY(
-                SELECT ctid FROM messages WHERE group_id = g.id AND due_at <= now() ORDER BY due_at LIMIT 1000
+                SELECT ctid FROM (
+                    SELECT ctid, sum(size) OVER (ORDER BY due_at, id ROWS UNBOUNDED PRECEDING) - size AS size_before
+                    FROM (
+                        SELECT ctid, due_at, id, _size(payload, key, content_type, headers, header_types) AS size
+                        FROM messages WHERE group_id = g.id AND due_at <= now() ORDER BY due_at LIMIT 1000
+                    ) earliest
+                ) measured WHERE size_before < most_bytes
             )) RETURNING *
         )
         INSERT INTO messages (group_id, lane, first_id, priority, key, content_type, headers, header_types, payload)

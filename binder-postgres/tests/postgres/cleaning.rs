@@ -46,3 +46,18 @@ async fn no_transaction_is_open_while_a_handler_runs() {
     let states: Vec<Option<String>> = states.fetch_all(&mut superuser().await).await.unwrap();
     assert!(!states.is_empty() && !states.contains(&Some("idle in transaction".into())), "{states:?}");
 }
+
+#[tokio::test]
+async fn a_replay_takes_dead_letters_of_every_priority() {
+    let site = Site::new();
+    site.provision().await.unwrap();
+    site.execute(
+        "SELECT {schema}._provision('jobs.workers.dlq', 'dead-letters', 2::smallint);
+         INSERT INTO {schema}.messages (group_id, lane, payload)
+         SELECT id, n % 3, '' FROM {schema}.groups, generate_series(1, 300) n WHERE name = 'dead-letters'",
+    )
+    .await;
+    let dead_letters = site.worker_app(json!({})).dead_letters("in").unwrap();
+    assert_eq!(dead_letters.replay(None, |_, _| {}).await.unwrap(), 300);
+    assert_eq!(site.count("messages").await, 300);
+}

@@ -3,6 +3,7 @@
 use binder_core::ErrorKind;
 use binder_postgres::Postgres;
 use serde_json::json;
+use sqlx::Executor;
 use sqlx::postgres::PgPoolOptions;
 use testkit::{Broker, env, fresh, tls_file};
 
@@ -29,6 +30,7 @@ async fn the_servers_certificate_and_name_are_checked() {
     assert_refused(&Site::new().with("tls", ours.clone()), "not valid for name").await;
 
     let by_address = |parameters: &str| Site::at(&format!("{}?{parameters}", Broker::Postgres.address()));
+    assert_refused(&by_address("sslmode=require").with("tls", ours.clone()), "not valid for name").await;
     by_address("sslmode=verify-ca").with("tls", ours).provision().await.unwrap();
     by_address("sslmode=require").provision().await.unwrap();
     let by_url = format!("?sslmode=verify-full&sslrootcert={}", tls_file("ca.pem").display());
@@ -116,4 +118,53 @@ async fn leases_are_renewed_while_the_users_pool_is_exhausted() {
     drop(only_connection);
     site.until_count("messages", 0).await;
     assert_eq!(seen.payloads(), ["slow"]);
+}
+
+#[tokio::test]
+async fn a_member_whose_pool_is_exhausted_leaves_its_keys_to_others() {
+    let pool = PgPoolOptions::new().max_connections(1).connect_lazy(&Broker::Postgres.address()).unwrap();
+    let (starved, seen, jobs) = (on_pool(&pool, "60s"), Seen::default(), numbered("job", 5));
+    let _first = starved.worker(json!({ "key-order": "group", "consumer-priority": 9 }), &seen).await;
+    let only_connection = pool.acquire().await.unwrap();
+
+    let site = starved.with("url", Broker::Postgres.address());
+    let (_second, (_service, sender)) =
+        (site.worker(json!({ "key-order": "group" }), &seen).await, site.sender().await);
+    send_keyed(&sender, "one", &jobs).await;
+    assert_eq!(seen.until(jobs.len()).await, jobs);
+    drop(only_connection);
+    site.until_count("members WHERE room > 0", 2).await;
+}
+
+#[tokio::test]
+async fn a_stricter_level_from_the_pools_hook_is_not_used() {
+    let pool = PgPoolOptions::new().after_connect(|connection, _| {
+        Box::pin(
+            async move { connection.execute("SET default_transaction_isolation = 'repeatable read'").await.map(drop) },
+        )
+    });
+    let site = on_pool(&pool.connect_lazy(&Broker::Postgres.address()).unwrap(), "60s");
+    site.provision().await.unwrap();
+    site.execute(
+        "ALTER TABLE {schema}.members ADD CHECK (current_setting('transaction_isolation') = 'read committed')",
+    )
+    .await;
+    site.assert_works().await;
+}
+
+#[tokio::test]
+async fn a_sender_leaves_a_server_that_is_read_only() {
+    let role = fresh("sender");
+    let site = Site::new().with("username", role.clone()).with("password", "secret");
+    site.execute(&format!(
+        r#"CREATE ROLE "{role}" LOGIN PASSWORD 'secret'; CREATE SCHEMA {{schema}} AUTHORIZATION "{role}""#
+    ))
+    .await;
+    site.provision().await.unwrap();
+    // Connections that are opened meanwhile stay read-only, like those to a demoted primary.
+    site.execute(&format!(r#"ALTER ROLE "{role}" SET default_transaction_read_only = on"#)).await;
+    let (_service, sender) = site.sender().await;
+    site.execute(&format!(r#"ALTER ROLE "{role}" RESET ALL"#)).await;
+    sender.send("moved").await.unwrap();
+    assert_eq!(site.count("messages").await, 1);
 }

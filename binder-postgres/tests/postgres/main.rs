@@ -4,6 +4,7 @@ mod cleaning;
 mod connecting;
 mod faults;
 mod hostile;
+mod leases;
 mod migrations;
 mod order;
 mod settings;

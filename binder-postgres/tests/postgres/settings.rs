@@ -43,6 +43,7 @@ async fn what_has_no_effect_is_warned_of_once() {
         (Postgres::new(), URL, "group: workers, consumer: { instance-index: 1, instance-count: 2 }", "instance-index"),
         (Postgres::new(), URL, "group: workers, consumer.start-from: earliest", "start-from"),
         (Postgres::new(), URL, "producer.partition-key: 'header:tenant'", "partition-key"),
+        (Postgres::new(), "url: 'postgres://localhost?sslmode=verify-ca'", "group: workers", "verify-ca"),
         (with_pool.clone(), "password: hunter2", "group: workers", "password"),
         (with_pool, "max-connections: 4", "group: workers", "max-connections"),
     ] {
