@@ -32,7 +32,7 @@ pub(super) async fn finds_each_kind_of_damage(connection: &mut PgConnection) {
     let damage = "
         DELETE FROM applied WHERE (payer, number) = (0, 1);
         INSERT INTO applied (nonce, payer, number) SELECT nonce, payer, number FROM applied WHERE (payer, number) = (1, 1);
-        INSERT INTO applied (nonce, payer, number) VALUES (0, -1, 1);
+        INSERT INTO applied (nonce, payer, number) VALUES ('', -1, 1);
         UPDATE balances SET cents = cents + 1 WHERE account = 0";
     sqlx::raw_sql(damage).execute(&mut *connection).await.unwrap();
     let expected = Findings { lost: 1, repeated: 1, rolled_back: 1, out_of_order: 1, wrong_balances: 1 };

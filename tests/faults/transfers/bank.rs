@@ -13,15 +13,15 @@ use tokio::time::sleep;
 pub(super) const ACCOUNTS: i32 = 50;
 /// The account of the transactions that stay open for long.
 const SLOW_ACCOUNT: i32 = ACCOUNTS;
-const TELLERS: u32 = 3;
+const TELLERS: u32 = 2;
 
 /// `applied` has no constraint, so that what the inbox lets through twice shows.
 pub(super) const TABLES: &str = "
     CREATE TABLE accounts (id int PRIMARY KEY, transfers int NOT NULL DEFAULT 0) WITH (fillfactor = 10);
     CREATE TABLE balances (account int PRIMARY KEY, cents bigint NOT NULL DEFAULT 0) WITH (fillfactor = 10);
     CREATE TABLE quota (per_account int);
-    CREATE TABLE transfers (nonce bigint, payer int, number int, payee int, cents int);
-    CREATE TABLE applied (place bigserial, nonce bigint, payer int, number int);
+    CREATE TABLE transfers (nonce text, payer int, number int, payee int, cents int);
+    CREATE TABLE applied (place bigserial, nonce text, payer int, number int);
     INSERT INTO accounts SELECT generate_series(0, 50);
     INSERT INTO balances SELECT id FROM accounts;
     INSERT INTO quota VALUES (0)";
@@ -29,7 +29,7 @@ pub(super) const TABLES: &str = "
 #[derive(Serialize, Deserialize)]
 struct Transfer {
     /// Tells a transfer from one that was rolled back, whose number it takes over.
-    nonce: i64,
+    nonce: String,
     payer: i32,
     number: i32,
     payee: i32,
@@ -40,23 +40,26 @@ pub(super) fn connect(url: &str) -> PgPool {
     PgPoolOptions::new().max_connections(TELLERS + 2).test_before_acquire(false).connect_lazy(url).unwrap()
 }
 
-/// Writes a payer's next transfer and its message: that of the slow account, or of any that is short of its quota.
+/// Writes a payer's next transfers and their messages: one of the slow account, or up to 20 of any that is short of its quota.
 pub(super) async fn transfer(connection: &mut PgConnection, sender: &Sender, is_slow: bool) -> Result<bool, BoxError> {
-    let (nonce, payee, cents) = (fastrand::i64(..), fastrand::i32(0..ACCOUNTS), fastrand::i32(1..1000));
     let write = sqlx::query_as(
         "WITH payer AS (
-            UPDATE accounts SET transfers = transfers + 1 WHERE id = (
-                SELECT id FROM accounts
-                WHERE CASE WHEN $2 THEN id = $5 ELSE id <> $5 AND transfers < (SELECT per_account FROM quota) END
-                ORDER BY random() LIMIT 1 FOR UPDATE
-            ) RETURNING id, transfers
-        ) INSERT INTO transfers SELECT $1, id, transfers, $3, $4 FROM payer RETURNING payer, number",
+            SELECT id, transfers AS before, CASE WHEN $1 THEN transfers + 1 ELSE least(transfers + $2, per_account) END AS after
+            FROM accounts, quota WHERE CASE WHEN $1 THEN id = $3 ELSE id <> $3 AND transfers < per_account END
+            ORDER BY random() LIMIT 1 FOR UPDATE OF accounts
+        ), counted AS (UPDATE accounts SET transfers = after FROM payer WHERE accounts.id = payer.id)
+        INSERT INTO transfers
+        SELECT gen_random_uuid(), id, number, floor(random() * $3), ceil(random() * 1000)
+        FROM payer, generate_series(before + 1, after) number RETURNING *",
     );
-    let write = write.bind(nonce).bind(is_slow).bind(payee).bind(cents).bind(SLOW_ACCOUNT);
-    let Some((payer, number)) = write.fetch_optional(&mut *connection).await? else { return Ok(false) };
-    let payload = serde_json::to_vec(&Transfer { nonce, payer, number, payee, cents })?;
-    sender.send_in(connection, Message::new(payload).with_key(payer.to_string())).await?;
-    Ok(true)
+    let write = write.bind(is_slow).bind(fastrand::i32(1..=20)).bind(SLOW_ACCOUNT);
+    let written = write.fetch_all(&mut *connection).await?;
+    let is_any = !written.is_empty();
+    for (nonce, payer, number, payee, cents) in written {
+        let payload = serde_json::to_vec(&Transfer { nonce, payer, number, payee, cents })?;
+        sender.send_in(connection, Message::new(payload).with_key(payer.to_string())).await?;
+    }
+    Ok(is_any)
 }
 
 async fn apply(Json(transfer): Json<Transfer>, mut tx: Tx) -> Result<(), sqlx::Error> {

@@ -22,8 +22,8 @@ bindings:
   transfers-out: { producer: { outbox: db, relay: false } }
   transfers-in: { group: ledger, consumer: { inbox: db, concurrency: 8, key-order: group, max-deliveries: unlimited } }
 ";
-/// How many transfers the tellers may be ahead of the ledger, so that every part has work in hand at each fault.
-const LEAD: i64 = 300;
+/// The most transfers that the tellers may be ahead of the ledger, so that every part has work in hand at each fault.
+const LEAD: i64 = 1000;
 
 #[derive(Debug, Clone, Copy)]
 enum Victim {
@@ -95,7 +95,7 @@ pub(crate) async fn run(kind: Broker, broker: &PrivateBroker) {
                 server.restart().await;
             }
         }
-        books.until_applied((applied + LEAD / 3).min(total)).await;
+        books.until_applied((applied + 100).min(total)).await;
         late_commits += usize::from(slow.commit().await.is_ok());
         println!("{kind}: {victim:?} killed at {applied}; moving again after {:.1?}", killed.elapsed());
     }
@@ -131,7 +131,7 @@ impl Books {
         while applied < wanted {
             let what = format!("more than {applied} transfers to be applied");
             applied = eventually_some(&what, async || self.raise_quota().await.ok().filter(|now| *now > applied)).await;
-            tokio::time::sleep(std::time::Duration::from_millis(250)).await;
+            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
         }
     }
 
@@ -140,6 +140,6 @@ impl Books {
             "UPDATE quota SET per_account = least((applied + $1) / $2, $3) FROM (SELECT count(*) AS applied FROM applied) a
              RETURNING applied",
         );
-        raise.bind(LEAD).bind(ACCOUNTS).bind(self.per_account).fetch_one(&self.pool).await
+        raise.bind(LEAD.min(self.per_account * 10)).bind(ACCOUNTS).bind(self.per_account).fetch_one(&self.pool).await
     }
 }
