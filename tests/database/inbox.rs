@@ -94,7 +94,7 @@ async fn a_handler_that_times_out_in_a_statement_or_keeps_its_tx_frees_the_id() 
         async move {
             note(&mut tx, &text).await?;
             match text.as_str() {
-                "slow" => drop(sqlx::query("SELECT pg_sleep(1000)").execute(&mut *tx).await?),
+                "slow" => sqlx::query("SELECT pg_sleep(1000)").execute(&mut *tx).await.map(drop)?,
                 "kept" => kept.send(tx).unwrap(),
                 _ => {}
             }
