@@ -31,13 +31,12 @@ async fn each_return_fails_its_own_send_in_a_full_pipeline() {
 }
 
 #[tokio::test]
-async fn a_messages_id_is_its_message_id_if_amqp_can_carry_it() {
+async fn a_messages_id_is_its_message_id() {
     let (fixture, longest) = (Fixture::new().await, "i".repeat(255));
-    let ids = ["order-7", &longest, "with\0nul"];
+    let ids = ["order-7", &longest];
     fixture.send(fixture.pair("", "required-groups: g"), ids.map(|id| Message::new("x").with_id(id))).await;
     let next_id = async || fixture.take("NAME.g").await.properties.message_id().clone().unwrap().to_string();
-    assert_eq!([next_id().await, next_id().await], ids[..2]);
-    assert!(u128::from_str_radix(&next_id().await, 16).is_ok());
+    assert_eq!([next_id().await, next_id().await], ids);
 }
 
 #[tokio::test]

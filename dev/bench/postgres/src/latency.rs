@@ -34,9 +34,11 @@ pub async fn run(server: &Server, samples: usize) -> Result<()> {
                 sender.send_in(&mut transaction, PAYLOAD).await?;
                 transaction.commit().await?;
             }
-            _ => {
-                drop(sqlx::query("SELECT multibinder.send('jobs', $1)").bind(PAYLOAD).execute(&mut *connection).await?)
-            }
+            _ => sqlx::query("SELECT multibinder.send('jobs', $1)")
+                .bind(PAYLOAD)
+                .execute(&mut *connection)
+                .await
+                .map(drop)?,
         }
         let arrived = arrivals.recv().await.context("the consumer has ended")?;
         latencies[way].push((arrived - began).as_secs_f64() * 1000.0);

@@ -59,10 +59,12 @@ async fn client(server: &Server, sender: &Sender, event: Event, end: Instant) ->
         statement("INSERT INTO shop.orders (body) VALUES ($1)").execute(&mut *transaction).await?;
         match event {
             Event::Insert => {
-                drop(statement("INSERT INTO shop.events (body) VALUES ($1)").execute(&mut *transaction).await?)
+                statement("INSERT INTO shop.events (body) VALUES ($1)").execute(&mut *transaction).await.map(drop)?
             }
             Event::SendIn => sender.send_in(&mut transaction, PAYLOAD).await?,
-            Event::Function => drop(statement("SELECT multibinder.send('jobs', $1)").execute(&mut *transaction).await?),
+            Event::Function => {
+                statement("SELECT multibinder.send('jobs', $1)").execute(&mut *transaction).await.map(drop)?
+            }
         }
         transaction.commit().await?;
         count += 1;
